@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ai_foundations.feedback.checker import Checker
 
 __all__ = ["__version__", "load_lab"]
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 
 def load_lab(number: int, *, solutions: bool = True) -> "Checker":

@@ -34,7 +34,7 @@ def test_a_colab_notebook_is_small_and_carries_only_its_own_lab(lab):
 @pytest.mark.parametrize(
     ("version", "names", "is_used"),
     [
-        ("1.1.0", LAB_1, True),
+        ("2.0.0", LAB_1, True),
         ("1.12.0", [*LAB_1, "a_later_exercise"], True),
         ("1.12.0", LAB_1[1:], False),
         ("2.0.0", LAB_1, False),

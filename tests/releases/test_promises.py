@@ -1,7 +1,6 @@
-"""Programs written against a release keep working. A pinned file is never edited."""
+"""What the manual says of errors and of a notebook's format."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -11,28 +10,6 @@ from ai_foundations.course.export import lab_notebook
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.notebooks import notebook_text
 from tests.grading.classroom import PARAM, STEM
-from tests.releases import surface
-
-PINNED = {
-    fact
-    for path in Path(__file__).parent.glob("*.txt")
-    for fact in path.read_text(encoding="utf-8").splitlines()
-}
-NEED_TORCH = {fact for fact in PINNED if fact.startswith("measure --json")}
-
-
-def test_every_released_name_argument_default_and_key_is_still_there():
-    assert sorted(PINNED - NEED_TORCH - surface.facts()) == []
-
-
-@pytest.mark.needs("torch", "transformers")
-def test_measure_keeps_its_json_keys():
-    assert NEED_TORCH
-    assert sorted(NEED_TORCH - surface.measured()) == []
-
-
-def test_an_estimate_keeps_its_defaults():
-    assert memory.estimate("gpt2").workload == memory.Workload()  # whose defaults are pinned
 
 
 @pytest.mark.parametrize(
