@@ -17,8 +17,8 @@ from pathlib import Path
 
 from ai_foundations.measure import measure
 from ai_foundations.memory import PRESETS, load_model
-from ai_foundations.memory.models.families import FAMILIES
 from ai_foundations.memory.recordings import MEASURED
+from ai_foundations.replay.models.families import FAMILIES
 from ai_foundations.utils.files import write_atomically
 
 WINDOW = (64, 128, 512, 1024, 4096)

@@ -16,7 +16,7 @@ from transformers.integrations import sdpa_attention
 
 from ai_foundations.measure import virtual_gpu
 from ai_foundations.memory import Workload, find_gpu, recordings
-from ai_foundations.memory.models import read_config
+from ai_foundations.replay.models import read_config
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 OPTIMIZERS = {

@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._tools.mem_tracker import MemTracker
 from transformers import AutoConfig, Gemma3ForCausalLM, masking_utils
 
-import ai_foundations.measure.virtual.session  # noqa: F401 (so that it is not timed)
+import ai_foundations.virtual.session  # noqa: F401 (so that it is not timed)
 from ai_foundations.measure import virtual_gpu
 from ai_foundations.memory import load_model
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from ai_foundations.cli.workload import emit, json_option
-from ai_foundations.measure.virtual.script import dry_run
+from ai_foundations.virtual.script import dry_run
 
 _STDOUT, _STDERR = 1, 2
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import click
 
-from ai_foundations.memory import workload as allowed
+from ai_foundations.replay import workload as allowed
 
 Command = Callable[..., None]
 

@@ -5,7 +5,7 @@ Torch is imported only when one of them runs.
 
 from ai_foundations.measure.result import Measurement
 from ai_foundations.measure.run import DEVICES, SMALL_MODEL, available, measure, profile_step
-from ai_foundations.measure.virtual.gpu import virtual_gpu
+from ai_foundations.virtual.gpu import virtual_gpu
 
 __all__ = [
     "DEVICES",

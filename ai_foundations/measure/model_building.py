@@ -10,11 +10,11 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from ai_foundations.measure.meter import Meter
-from ai_foundations.measure.virtual.libraries import ignore_old_torchao
-from ai_foundations.measure.virtual.patching import Patches
 from ai_foundations.memory import Workload
-from ai_foundations.memory.workload import ALL_LINEAR
+from ai_foundations.replay.workload import ALL_LINEAR
 from ai_foundations.utils.errors import InputError, did_you_mean
+from ai_foundations.virtual.libraries import ignore_old_torchao
+from ai_foundations.virtual.patching import Patches
 
 MAX_LAYERS = 1000
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -9,8 +9,8 @@ from typing import Any
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from ai_foundations.measure.meter import Meter
-from ai_foundations.measure.virtual.operators import cpu_like_cuda
 from ai_foundations.memory.recordings.rows import EXECUTED
+from ai_foundations.virtual.operators import cpu_like_cuda
 
 _ALLOCATION = "[memory]"
 _MARK = "end of "

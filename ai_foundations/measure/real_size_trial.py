@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ai_foundations.measure.trial import Objection, Trial
-from ai_foundations.measure.virtual.gpu import virtual_gpu
+from ai_foundations.virtual.gpu import virtual_gpu
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from ai_foundations.measure.result import Measurement
 from ai_foundations.memory import Estimate, Workload, estimate
 from ai_foundations.memory.estimator.report import assumptions
-from ai_foundations.memory.models import UnknownArchitecture, read_config
-from ai_foundations.memory.models.config import model_from_config
-from ai_foundations.memory.models.load import ModelSource
 from ai_foundations.memory.recordings import Profile
-from ai_foundations.memory.step.caveats import defaults_note
+from ai_foundations.replay.models import UnknownArchitecture, read_config
+from ai_foundations.replay.models.config import model_from_config
+from ai_foundations.replay.models.load import ModelSource
+from ai_foundations.replay.step.caveats import defaults_note
 from ai_foundations.utils.errors import InputError
 
 DEVICES = ("fake", "cpu", "cuda")

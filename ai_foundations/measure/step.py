@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ai_foundations.measure.model_building import DTYPES
 from ai_foundations.memory import Workload
-from ai_foundations.memory.workload import LOSS_CHUNK_TOKENS
+from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS
 
 Mark = Callable[[str], None]  # called with the name of each phase as it ends
 

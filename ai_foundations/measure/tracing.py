@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import torch
 
+from ai_foundations.gpu.gpus import AMPERE, Gpu
 from ai_foundations.measure.meter import Meter
-from ai_foundations.measure.virtual.ledger import GpuLedger
-from ai_foundations.measure.virtual.session import running
-from ai_foundations.measure.virtual.storage import without_values_like
-from ai_foundations.memory.hardware.gpus import AMPERE, Gpu
 from ai_foundations.memory.recordings.rows import TRACED
+from ai_foundations.virtual.ledger import GpuLedger
+from ai_foundations.virtual.session import running
+from ai_foundations.virtual.storage import without_values_like
 
 _ENDLESS = Gpu("GPU", 2**60, AMPERE)
 _APPROXIMATIONS = {

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ai_foundations.display.timeline import highs
-from ai_foundations.measure.virtual.devices import untraced
-from ai_foundations.measure.virtual.gpu import VirtualGpu, virtual_gpu
-from ai_foundations.measure.virtual.source import users_line
+from ai_foundations.virtual.devices import untraced
+from ai_foundations.virtual.gpu import VirtualGpu, virtual_gpu
+from ai_foundations.virtual.source import users_line
 
 _SKETCH_SIZE = 8
 _MOST_PARTS = 200

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ai_foundations.gpu.gpus import GPUS, Gpu, find_gpu
+from ai_foundations.gpu.kernels import fused_kernels
+from ai_foundations.gpu.verdict import GpuVerdict, Overhead, overhead
 from ai_foundations.memory.estimator.estimate import (
     estimate,
     kv_cache_bytes,
@@ -10,12 +13,9 @@ from ai_foundations.memory.estimator.estimate import (
     weight_bytes,
 )
 from ai_foundations.memory.estimator.result import Estimate
-from ai_foundations.memory.hardware.gpus import GPUS, Gpu, find_gpu
-from ai_foundations.memory.hardware.kernels import fused_kernels
-from ai_foundations.memory.hardware.verdict import GpuVerdict, Overhead, overhead
-from ai_foundations.memory.models import PRESETS, Model, load_model, parse_config
-from ai_foundations.memory.tensors.ledger import LiveTensor, Point
-from ai_foundations.memory.workload import (
+from ai_foundations.replay.models import PRESETS, Model, load_model, parse_config
+from ai_foundations.replay.tensors.ledger import LiveTensor, Point
+from ai_foundations.replay.workload import (
     ATTENTIONS,
     CACHE_DTYPES,
     MODES,
@@ -27,18 +27,18 @@ from ai_foundations.memory.workload import (
 )
 
 if TYPE_CHECKING:
+    from ai_foundations.gpu.allocator import AllocatorOutOfMemory, CachingAllocator
     from ai_foundations.memory import recordings
     from ai_foundations.memory.estimator.command import command_line
-    from ai_foundations.memory.hardware.allocator import AllocatorOutOfMemory, CachingAllocator
     from ai_foundations.memory.oom import OutOfMemory, explain_oom
     from ai_foundations.memory.planning import Fit, Plan, Serving, fit, serve
 
 # Imported on first use, so that `estimate` starts fast.
 _LATER = {
-    "estimator.command": ("command_line",),
-    "hardware.allocator": ("AllocatorOutOfMemory", "CachingAllocator"),
-    "oom": ("OutOfMemory", "explain_oom"),
-    "planning": ("Fit", "Plan", "Serving", "fit", "serve"),
+    "memory.estimator.command": ("command_line",),
+    "gpu.allocator": ("AllocatorOutOfMemory", "CachingAllocator"),
+    "memory.oom": ("OutOfMemory", "explain_oom"),
+    "memory.planning": ("Fit", "Plan", "Serving", "fit", "serve"),
 }
 
 
@@ -47,7 +47,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"{__name__}.{name}")
     for module, names in _LATER.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+            return getattr(import_module(f"ai_foundations.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from ai_foundations.measure import measure, virtual_gpu
-from ai_foundations.measure.virtual.script import dry_run
+from ai_foundations.virtual.script import dry_run
 
 HERE = Path(__file__).parent
 FIGURES = ("peak_bytes", "reserved_bytes")

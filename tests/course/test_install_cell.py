@@ -35,10 +35,10 @@ def test_a_colab_notebook_is_small_and_carries_only_its_own_lab(lab):
     ("version", "names", "is_used"),
     [
         ("2.0.0", LAB_1, True),
-        ("1.12.0", [*LAB_1, "a_later_exercise"], True),
-        ("1.12.0", LAB_1[1:], False),
-        ("2.0.0", LAB_1, False),
-        ("0.9.0", LAB_1, False),
+        ("2.12.0", [*LAB_1, "a_later_exercise"], True),
+        ("2.12.0", LAB_1[1:], False),
+        ("3.0.0", LAB_1, False),
+        ("1.1.0", LAB_1, False),
         (None, None, False),  # another project with the same import name
     ],
 )

@@ -15,8 +15,8 @@ from ai_foundations.memory import (
     recordings,
     weight_bytes,
 )
-from ai_foundations.memory.models.families import FAMILIES
 from ai_foundations.memory.recordings import TracedStep
+from ai_foundations.replay.models.families import FAMILIES
 
 # Written by benchmarks/random_steps.py, whose docstring has the command.
 _LINES = Path(__file__).with_name("random_steps.jsonl").read_text(encoding="utf-8").splitlines()

@@ -22,7 +22,7 @@ MAX_FILES_BYTES = 20 * 1024**2
 # The keys of the demonstrations in release 1.0.0's notebooks. Any other is run, with stub charts.
 _EARLIER_DEMONSTRATIONS = Path(__file__).with_name("earlier_demonstrations.txt")
 _TORCH_IMPORTS = """\
-import ai_foundations.measure.trial, ai_foundations.measure.virtual.session
+import ai_foundations.measure.trial, ai_foundations.virtual.session
 import torch.utils.checkpoint
 torch.optim.SGD([torch.zeros(1)]).zero_grad()  # which imports more"""
 _PUBLIC_FACTS = ("name", "hints", "points", "unit", "settings", "defaults")

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ai_foundations.memory.hardware.gpus import Gpu, find_gpu
-from ai_foundations.memory.models import PRESETS, Model, load_model
-from ai_foundations.memory.workload import ALL_LINEAR, Workload
+from ai_foundations.gpu.gpus import Gpu, find_gpu
+from ai_foundations.replay.models import PRESETS, Model, load_model
+from ai_foundations.replay.workload import ALL_LINEAR, Workload
 
 _PLAIN = re.compile(r"[\w./:,+=-]+", re.ASCII)
 _SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w ./:,+=-]+")

@@ -2,20 +2,20 @@
 
 from typing import Any
 
+from ai_foundations.gpu.gpus import Gpu, find_gpu
+from ai_foundations.gpu.kernels import as_run
+from ai_foundations.gpu.verdict import verdict_on
 from ai_foundations.memory.estimator.result import Estimate
-from ai_foundations.memory.hardware.gpus import Gpu, find_gpu
-from ai_foundations.memory.hardware.kernels import as_run
-from ai_foundations.memory.hardware.verdict import verdict_on
-from ai_foundations.memory.models import Model, UnknownArchitecture, load_model, read_config
-from ai_foundations.memory.models.load import ModelSource
-from ai_foundations.memory.step import caveats
-from ai_foundations.memory.step.adapters import adapters
-from ai_foundations.memory.step.cache import decoding_cache_bytes
-from ai_foundations.memory.step.replay import has_workspace, replay
-from ai_foundations.memory.step.sharding import shard
-from ai_foundations.memory.step.state import ModelState, optimizer_bytes
-from ai_foundations.memory.tensors.autograd import BYTES
-from ai_foundations.memory.workload import Workload, whole_number
+from ai_foundations.replay.models import Model, UnknownArchitecture, load_model, read_config
+from ai_foundations.replay.models.load import ModelSource
+from ai_foundations.replay.step import caveats
+from ai_foundations.replay.step.adapters import adapters
+from ai_foundations.replay.step.cache import decoding_cache_bytes
+from ai_foundations.replay.step.replay import has_workspace, replay
+from ai_foundations.replay.step.sharding import shard
+from ai_foundations.replay.step.state import ModelState, optimizer_bytes
+from ai_foundations.replay.tensors.autograd import BYTES
+from ai_foundations.replay.workload import Workload, whole_number
 
 
 def estimate(model: ModelSource, gpu: str | Gpu | None = None, **options: Any) -> Estimate:

@@ -9,8 +9,8 @@ from ai_foundations.display.markup import Tone
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.palette import COMPONENT_COLOURS
 from ai_foundations.display.report import Bars, Bullets, Paragraph, Report, Section
-from ai_foundations.memory.hardware.verdict import FitStatus
-from ai_foundations.memory.workload import Workload
+from ai_foundations.gpu.verdict import FitStatus
+from ai_foundations.replay.workload import Workload
 
 if TYPE_CHECKING:
     from ai_foundations.memory.estimator.result import Estimate

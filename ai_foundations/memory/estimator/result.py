@@ -5,16 +5,16 @@ from functools import cached_property
 from typing import Any
 
 from ai_foundations.display.report import Report, Reported
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import unfused_notes
+from ai_foundations.gpu.verdict import GpuVerdict, Overhead, overhead
 from ai_foundations.memory.estimator.report import report_of
-from ai_foundations.memory.hardware.gpus import Gpu
-from ai_foundations.memory.hardware.kernels import unfused_notes
-from ai_foundations.memory.hardware.verdict import GpuVerdict, Overhead, overhead
-from ai_foundations.memory.models import Model
-from ai_foundations.memory.step import caveats
-from ai_foundations.memory.step.replay import has_workspace, replay
-from ai_foundations.memory.step.state import ModelState
-from ai_foundations.memory.tensors.ledger import Ledger, LiveTensor, Point
-from ai_foundations.memory.workload import Workload
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.step import caveats
+from ai_foundations.replay.step.replay import has_workspace, replay
+from ai_foundations.replay.step.state import ModelState
+from ai_foundations.replay.tensors.ledger import Ledger, LiveTensor, Point
+from ai_foundations.replay.workload import Workload
 
 
 @dataclass(frozen=True, repr=False)

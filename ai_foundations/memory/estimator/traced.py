@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from ai_foundations.gpu.gpus import AMPERE, Gpu
+from ai_foundations.gpu.kernels import emulated
+from ai_foundations.gpu.verdict import GpuVerdict, overhead
 from ai_foundations.memory.estimator.result import Estimate
-from ai_foundations.memory.hardware.gpus import AMPERE, Gpu
-from ai_foundations.memory.hardware.kernels import emulated
-from ai_foundations.memory.hardware.verdict import GpuVerdict, overhead
-from ai_foundations.memory.models import UnknownArchitecture
-from ai_foundations.memory.models.quantization import read_quantization
-from ai_foundations.memory.tensors.autograd import BYTES
-from ai_foundations.memory.tensors.ledger import Entry, Ledger, Span, Stage
-from ai_foundations.memory.workload import Workload
+from ai_foundations.replay.models import UnknownArchitecture
+from ai_foundations.replay.models.quantization import read_quantization
+from ai_foundations.replay.tensors.autograd import BYTES
+from ai_foundations.replay.tensors.ledger import Entry, Ledger, Span, Stage
+from ai_foundations.replay.workload import Workload
 from ai_foundations.utils import tracer
 from ai_foundations.utils.errors import InputError
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ai_foundations.display.numbers import size_text
-from ai_foundations.memory.hardware.gpus import GIB
+from ai_foundations.gpu.gpus import GIB
 from ai_foundations.memory.oom.patterns import Cause
 
 # A message that lists no processes cannot tell our own CUDA context from somebody else's memory.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ai_foundations.display.numbers import size_text
 from ai_foundations.display.palette import CACHED_COLOUR, IN_USE_COLOUR
 from ai_foundations.display.report import Bars, Bullets, Paragraph, Report, Reported, Section
-from ai_foundations.memory.hardware.gpus import GIB
+from ai_foundations.gpu.gpus import GIB
 from ai_foundations.memory.oom.advice import PHASE_TEXT, advice_for
 from ai_foundations.memory.oom.causes import HEADLINES, LARGEST_CONTEXT, Card, Diagnosis
 from ai_foundations.memory.oom.patterns import PYTORCH, Cause, Wording

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ai_foundations.memory.hardware.kernels import compute_dtype
+from ai_foundations.gpu.kernels import compute_dtype
 from ai_foundations.memory.planning.methods import effective_batch
-from ai_foundations.memory.workload import Workload, uses_fsdp
+from ai_foundations.replay.workload import Workload, uses_fsdp
 
 FUSED_ADAMW = "fused AdamW"
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ai_foundations.memory.models import PRESETS, Model, load_model
+from ai_foundations.replay.models import PRESETS, Model, load_model
 
 UNKNOWN = "path/to/your-model"
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.report import Bullets, CodeBlock, Paragraph, Report, Section
+from ai_foundations.gpu.kernels import emulated
 from ai_foundations.memory.estimator.report import TONES, assumptions, further_warnings
-from ai_foundations.memory.hardware.kernels import emulated
 from ai_foundations.memory.planning.plan import NO_COST, Plan, emulation_cost, headline
 
 if TYPE_CHECKING:

@@ -5,13 +5,12 @@ from itertools import islice
 from typing import Any
 
 from ai_foundations.display.report import Report, Reported
+from ai_foundations.gpu.gpus import GPUS, Gpu, find_gpu
+from ai_foundations.gpu.kernels import emulated
+from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.memory.estimator.estimate import estimate
 from ai_foundations.memory.estimator.report import all_warnings
 from ai_foundations.memory.estimator.result import Estimate
-from ai_foundations.memory.hardware.gpus import GPUS, Gpu, find_gpu
-from ai_foundations.memory.hardware.kernels import emulated
-from ai_foundations.memory.hardware.verdict import GpuVerdict
-from ai_foundations.memory.models import load_model
 from ai_foundations.memory.planning.checkpoint_names import checkpoint_name
 from ai_foundations.memory.planning.fit_report import fit_report
 from ai_foundations.memory.planning.methods import asked_method
@@ -24,7 +23,8 @@ from ai_foundations.memory.planning.serving import (
     Serving,
     serve,
 )
-from ai_foundations.memory.workload import MAX_BATCH_SIZE, MAX_SEQ_LEN, Workload
+from ai_foundations.replay.models import load_model
+from ai_foundations.replay.workload import MAX_BATCH_SIZE, MAX_SEQ_LEN, Workload
 from ai_foundations.utils.errors import InputError
 
 _CLUSTER_SIZES: tuple[int, ...] = tuple(2**power for power in range(1, 13))

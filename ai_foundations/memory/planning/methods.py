@@ -6,16 +6,16 @@ Each is offered only in a form that works for the model and the GPU, and that a 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ai_foundations.memory.hardware.gpus import Gpu
-from ai_foundations.memory.hardware.kernels import (
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import (
     compute_dtype,
     emulated,
     flash_implementation,
     sdpa_support,
 )
-from ai_foundations.memory.models import Model
-from ai_foundations.memory.step.state import quantization_of
-from ai_foundations.memory.workload import Workload, uses_deepspeed, uses_fsdp
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.state import quantization_of
+from ai_foundations.replay.workload import Workload, uses_deepspeed, uses_fsdp
 
 LORA_RANK = 16
 BITSANDBYTES = ("int8", "nf4", "nf4-double")

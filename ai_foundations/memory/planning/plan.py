@@ -6,14 +6,14 @@ from typing import Any
 
 from ai_foundations.display.numbers import size_text
 from ai_foundations.display.report import Bullets, CodeBlock, Report, Reported
-from ai_foundations.memory.hardware.kernels import emulated
-from ai_foundations.memory.hardware.verdict import GpuVerdict
-from ai_foundations.memory.models import Model
+from ai_foundations.gpu.kernels import emulated
+from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.memory.planning.changes import DESCRIPTIONS, FUSED_ADAMW
 from ai_foundations.memory.planning.methods import effective_batch
 from ai_foundations.memory.planning.scripts import Run, script
-from ai_foundations.memory.step.state import ModelState
-from ai_foundations.memory.workload import Workload, uses_deepspeed, uses_fsdp
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.state import ModelState
+from ai_foundations.replay.workload import Workload, uses_deepspeed, uses_fsdp
 
 NO_COST = "No cost."
 

@@ -6,10 +6,9 @@ from itertools import combinations
 from math import gcd, isqrt, log2
 from typing import Any
 
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.verdict import Components, GpuVerdict, bare_verdict
 from ai_foundations.memory.estimator.estimate import peak_components
-from ai_foundations.memory.hardware.gpus import Gpu
-from ai_foundations.memory.hardware.verdict import Components, GpuVerdict, bare_verdict
-from ai_foundations.memory.models import Model
 from ai_foundations.memory.planning.methods import (
     asked_method,
     can_shard,
@@ -19,8 +18,9 @@ from ai_foundations.memory.planning.methods import (
     methods,
     must_repeat_kv,
 )
-from ai_foundations.memory.step.replay import has_workspace
-from ai_foundations.memory.workload import MAX_BATCH_SIZE, Workload
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.replay import has_workspace
+from ai_foundations.replay.workload import MAX_BATCH_SIZE, Workload
 from ai_foundations.utils.errors import InputError
 
 Change = dict[str, Any]

@@ -21,14 +21,14 @@ from ai_foundations.display.report import (
     Reported,
     Section,
 )
+from ai_foundations.gpu.gpus import Gpu, find_gpu
+from ai_foundations.gpu.verdict import CONTEXT_HIGH, NCCL_HIGH
 from ai_foundations.memory.estimator.estimate import kv_cache_bytes, weight_bytes
-from ai_foundations.memory.hardware.gpus import Gpu, find_gpu
-from ai_foundations.memory.hardware.verdict import CONTEXT_HIGH, NCCL_HIGH
-from ai_foundations.memory.models import Model, load_model
 from ai_foundations.memory.planning import vllm
 from ai_foundations.memory.planning.checkpoint_names import checkpoint_name
-from ai_foundations.memory.step.caveats import failures, unused_format_warning
-from ai_foundations.memory.workload import Workload, brief, whole_number
+from ai_foundations.replay.models import Model, load_model
+from ai_foundations.replay.step.caveats import failures, unused_format_warning
+from ai_foundations.replay.workload import Workload, brief, whole_number
 from ai_foundations.utils.errors import InputError, did_you_mean
 
 SERVING_OPTIONS = (

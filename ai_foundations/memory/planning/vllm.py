@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.memory.estimator.command import shell_line
-from ai_foundations.memory.hardware.gpus import Gpu
-from ai_foundations.memory.models import Model
-from ai_foundations.memory.workload import Workload
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.workload import Workload
 
 CHUNK_TOKENS = 8192  # of prompts, read in one pass
 SAMPLED_SEQUENCES = 256  # that get their next token in one pass

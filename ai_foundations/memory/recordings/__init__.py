@@ -13,7 +13,7 @@ from ai_foundations.memory.recordings.rows import (
     TracedStep,
     VllmRun,
 )
-from ai_foundations.memory.workload import Workload
+from ai_foundations.replay.workload import Workload
 from ai_foundations.utils.errors import InputError, did_you_mean
 
 __all__ = [

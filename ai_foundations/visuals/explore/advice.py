@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ai_foundations.display.markup import prose
 from ai_foundations.memory import Estimate, Fit, Plan, fit
-from ai_foundations.memory.step.caveats import failures
+from ai_foundations.replay.step.caveats import failures
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.explore.panel import block, faint, refusal
 from ai_foundations.visuals.units import Unit

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ai_foundations.memory import PRESETS, Model, workload
+from ai_foundations.memory import PRESETS, Model
+from ai_foundations.replay import workload
 
 UNSET = "unset"  # stands for None, for which a dropdown would show no label
 

@@ -6,7 +6,7 @@ from html import escape
 from ai_foundations.display.markup import card, prose
 from ai_foundations.memory import Estimate, GpuVerdict, command_line
 from ai_foundations.memory.estimator.report import TONES, all_warnings, assumptions
-from ai_foundations.memory.step.caveats import failures
+from ai_foundations.replay.step.caveats import failures
 from ai_foundations.visuals.explore import picture as pictures
 from ai_foundations.visuals.units import Unit
 

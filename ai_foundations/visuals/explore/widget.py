@@ -17,7 +17,7 @@ from ai_foundations.memory import (
     load_model,
     parse_config,
 )
-from ai_foundations.memory.workload import ALL_LINEAR
+from ai_foundations.replay.workload import ALL_LINEAR
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.explore import controls
 from ai_foundations.visuals.explore.advice import MOST_PLANS, SEARCHING, Advice, advise, plan_html

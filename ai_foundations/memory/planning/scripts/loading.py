@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from ai_foundations.memory.hardware.gpus import Gpu
-from ai_foundations.memory.hardware.kernels import compute_dtype, flash_implementation
-from ai_foundations.memory.models import Model
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import compute_dtype, flash_implementation
 from ai_foundations.memory.planning.scripts.source import Script, call, literal
-from ai_foundations.memory.step.state import quantization_of
-from ai_foundations.memory.workload import Workload, uses_fsdp
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.state import quantization_of
+from ai_foundations.replay.workload import Workload, uses_fsdp
 
 _DTYPES = {"fp32": "torch.float32", "bf16": "torch.bfloat16", "fp16": "torch.float16"}
 _UNPACKERS = {"mxfp4": "Mxfp4Config", "fp8": "FineGrainedFP8Config"}

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 
-from ai_foundations.memory.models import Model
 from ai_foundations.memory.planning.methods import effective_batch
 from ai_foundations.memory.planning.scripts.loading import (
     Run,
@@ -12,8 +11,9 @@ from ai_foundations.memory.planning.scripts.loading import (
     use_peft,
 )
 from ai_foundations.memory.planning.scripts.source import Script, call, literal
-from ai_foundations.memory.step.state import ZERO_BUCKET, quantization_of
-from ai_foundations.memory.workload import (
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.state import ZERO_BUCKET, quantization_of
+from ai_foundations.replay.workload import (
     ALL_LINEAR,
     LOSS_CHUNK_TOKENS,
     Workload,

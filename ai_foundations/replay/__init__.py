@@ -1,0 +1,1 @@
+"""One step of a model, replayed in plain Python, with the size of every tensor."""

@@ -1,0 +1,214 @@
+"""Simulated `nn.Linear` (with LoRA and quantisation), norm and embedding modules."""
+
+from math import prod
+
+from ai_foundations.replay.models.weights import HEAD, Weight, head_weight
+from ai_foundations.replay.step.cache import cache_bytes
+from ai_foundations.replay.step.state import ModelState, Parameter
+from ai_foundations.replay.tensors import ops
+from ai_foundations.replay.tensors.activations import activate
+from ai_foundations.replay.tensors.autograd import Allocation, Slot, Tape, Tensor, entry, scratch
+from ai_foundations.replay.tensors.ledger import Entry, Shape
+
+
+class WeightSlot(Slot):
+    """A weight's gradient, which outlives the backward pass.
+
+    `kept` is what stays of it: all, a shard, or nothing when it is added to an earlier one.
+    """
+
+    __slots__ = ("is_shared", "kept", "temporary")
+
+    def __init__(self, parameter: Parameter, kept: Entry | None, is_shared: bool) -> None:
+        name, shape, dtype, _, _ = parameter
+        self.kept, self.is_shared = kept, is_shared
+        self.temporary = (f"new gradient of {name}", "temporary", shape, dtype)
+        super().__init__(
+            kept[1] if kept and kept[0] == entry(self.temporary)[0] else self.temporary
+        )
+
+    def receive(self, gradient: Allocation) -> None:
+        if self.gradient:
+            Allocation(gradient.entries, self.temporary)  # the sum, which replaces both
+        elif self.is_shared:  # the weight's other uses will add to it
+            self.gradient, self.tag = gradient, self.temporary
+        else:
+            self._keep(gradient)
+
+    def finish(self) -> None:
+        """Keeps the gradient of a shared weight, after its last use in backward."""
+        if self.gradient:
+            self._keep(self.gradient)
+        self.gradient = None
+
+    def _keep(self, gradient: Allocation) -> None:
+        if gradient.tag is not self.temporary:
+            gradient.outlive_step()
+        elif self.kept:
+            gradient.entries.append(self.kept)
+
+
+class Network:
+    """A model's weights on the autograd tape. All layers share one set of them."""
+
+    def __init__(self, state: ModelState, counts_workspace: bool) -> None:
+        self.counts_workspace = counts_workspace
+        self.state, self.model, self.workload = state, state.model, state.workload
+        self.training = self.drops_out = self.workload.training
+        self.tape = Tape(recording=self.training, autocast=self.workload.autocast)
+        self.kept: list[Tensor] = []  # what outlives the step, such as the KV cache
+        self.weights = {
+            weight.name: weight for weight in (*self.model.weights, head_weight(self.model))
+        }
+        self.head_matrix = self.model.family.names.embedding if self.model.tied else HEAD
+        self.tensors = {parameter.name: self._tensor(parameter) for parameter in state.parameters}
+
+    def _tensor(self, parameter: Parameter) -> Tensor:
+        used = self.state.as_used(parameter)
+        tensor = Tensor(used.name, used.shape, used.dtype)
+        if parameter.trainable and self.training:
+            is_shared = parameter.name == self.head_matrix or parameter.name.startswith(HEAD)
+            tensor.slot = WeightSlot(used, self.state.new_gradient(parameter), is_shared)
+        return tensor
+
+    @property
+    def embeddings_are_a_leaf(self) -> bool:
+        """Whether checkpointing makes the output of frozen embeddings require grad.
+
+        The loss then keeps that output and its gradient alive.
+        """
+        return bool(self.workload.checkpointing and self.workload.lora_rank)
+
+    def finish_gradients(self, prefix: str) -> None:
+        """Backward is done with the weights whose names begin with `prefix`."""
+        for name, tensor in self.tensors.items():
+            if name.startswith(prefix) and isinstance(tensor.slot, WeightSlot):
+                tensor.slot.finish()
+
+    def linear(self, name: str, x: Tensor, output: str) -> Tensor:
+        weight = self.weights[name]
+        if name in self.state.quantized:
+            result = self._quantized_product(weight, x, output)
+        else:
+            result = self._product(name, x, output, weight.outputs)
+        return self._adapted(weight, x, result) if name in self.state.adapted else result
+
+    def _product(self, name: str, x: Tensor, output: str, width: int) -> Tensor:
+        tape, matrix = self.tape, self.tensors[self.head_matrix if name == HEAD else name]
+        if tape.autocast:
+            x = ops.autocast(tape, x)
+            matrix = ops.autocast_weight(tape, matrix, trainable=bool(matrix.slot))
+        shape = (*x.shape[:-1], width)
+        if bias := self.tensors.get(name + " bias"):
+            return ops.matmul(tape, x, matrix, output, shape, bias)
+        return ops.matmul(tape, x, matrix, output, shape)
+
+    def _quantized_product(self, weight: Weight, x: Tensor, output: str) -> Tensor:
+        """The matrix is unpacked for the product, and again in backward."""
+        tape, dtype = self.tape, self.tape.autocast or self.workload.dtype
+        if self.state.quantization and self.state.quantization.keeps_inputs:
+            dtype = x.dtype
+            if self.training and not tape.recomputing and (x.slot or self.workload.checkpointing):
+                self.kept.append(x)
+        shape = (weight.outputs, weight.inputs)
+        unpacked = entry((f"{weight.name} unpacked", "temporary", shape, dtype))
+        operand = ops.cast(tape, x, dtype)
+        result = tape.new(output, (*x.shape[:-1], weight.outputs), dtype)
+        tape.spike(unpacked)
+        return ops.cast(tape, tape.record(result, (operand,), extra=[unpacked]), x.dtype)
+
+    def matrix(self, name: str) -> Tensor:
+        """A router's or the experts' weight. PEFT adds an adapter to a copy of all of it."""
+        tape, weight = self.tape, self.weights[name]
+        if name not in self.state.adapted:
+            return self.tensors.get(name) or Tensor(name, weight.shape, self.state.dtype)
+        dtype = self.workload.dtype
+        factors = [ops.cast(tape, self.tensors[f"{name} LoRA {side}"], dtype) for side in "AB"]
+        merged = tape.new(f"{name} with its adapter", weight.shape, dtype)
+        merged.base = factors  # PEFT holds them for as long as it holds the copy
+        unscaled = scratch(f"gradient inside {factors[0].name}", factors[0])
+        return tape.record(merged, factors, factors, [unscaled])
+
+    def product(self, matrix: Tensor, x: Tensor, output: str) -> Tensor:
+        """`x` times what `matrix` returned. Autocast leaves these products alone."""
+        if matrix.name in self.state.quantized:
+            return self._quantized_product(self.weights[matrix.name], x, output)
+        bias = self.tensors.get(f"{matrix.name} bias")
+        shape = (*x.shape[:-1], matrix.shape[-2])
+        return ops.matmul(self.tape, x, matrix, output, shape, *([bias] if bias else []))
+
+    def _adapted(self, weight: Weight, x: Tensor, result: Tensor) -> Tensor:
+        """PEFT's LoRA: result + B(A(x)) × scaling, with adapters in fp32."""
+        tape, name, rank = self.tape, weight.name, self.state.adapted[weight.name].rank
+        if weight.role == "table":
+            table = self.tensors[f"{name} LoRA A"]
+            update = tape.new(f"LoRA of {result.name}, narrow", (*x.shape, rank), table.dtype)
+            tape.record(update, (table,), x, [scratch(f"gradient of {table.name}, turned", table)])
+        else:
+            wide = ops.cast(tape, x, self.tensors[f"{name} LoRA A"].dtype)
+            dropped = self.dropout(wide, self.workload.lora_dropout > 0)
+            update = self._product(
+                f"{name} LoRA A", dropped, f"LoRA of {result.name}, narrow", rank
+            )
+            del dropped
+        update = self._product(f"{name} LoRA B", update, f"LoRA of {result.name}", weight.outputs)
+        update = ops.scale(tape, update, update.name)
+        update = ops.add(tape, result, update, result.name)
+        return ops.cast(tape, update, result.dtype)
+
+    def embed(self, name: str, ids: Tensor, output: str) -> Tensor:
+        weight = self.weights[name]
+        table = self.tensors[name]
+        rows = self.tape.new(output, (*ids.shape, weight.outputs), table.dtype)
+        self.tape.record(rows, (table,), ids)
+        if name == self.model.family.names.embedding:
+            if self.model.family.scaled_embeddings:
+                rows = ops.scale(self.tape, rows, output)
+            if self.embeddings_are_a_leaf:
+                self.tape.slot_for(rows)
+                self.kept.append(rows)
+        return self._adapted(weight, ids, rows) if name in self.state.adapted else rows
+
+    def norm(self, name: str, x: Tensor, groups: int = 1, kind: str | None = None) -> Tensor:
+        """`x` normed in `groups` parts a token. `kind` is the family's unless it is given."""
+        tape, kind = self.tape, kind or self.model.family.norm
+        if kind == "layer-plain":
+            wide = ops.cast(tape, x, "fp32")
+            return ops.cast(tape, ops.saving_input(tape, wide, f"{name} output"), x.dtype)
+        if kind == "layer":
+            wide = ops.upcast(tape, x)
+            statistics = tape.new(f"{name} statistics", (*x.shape[:-1], 2), wide.dtype)
+            output = tape.new(f"{name} output", x.shape, wide.dtype)
+            inputs = (wide, self.tensors[name], self.tensors[name + " bias"])
+            return tape.record(output, inputs, (wide, statistics))
+        wide = ops.cast(tape, x, "fp32")
+        wide = ops.multiply(tape, wide, ops.inverse_rms(tape, wide, name, groups), f"{name} values")
+        if kind == "rms-unscaled":
+            return ops.cast(tape, wide, x.dtype)
+        weight = self.tensors[name]
+        if kind == "rms":
+            return ops.multiply(tape, ops.cast(tape, wide, x.dtype), weight, f"{name} output")
+        wide = ops.multiply(tape, wide, weight, f"{name} output")
+        return ops.cast(tape, wide, x.dtype)
+
+    def activation(self, x: Tensor) -> Tensor:
+        return activate(self.tape, x, self.model.details.activation)
+
+    def keep_state(self, name: str, shape: Shape, dtype: str) -> None:
+        """Adds a tensor to the cache whose size does not depend on the length."""
+        self.kept.append(Allocation(self.tape.entries, (name, "kv_cache", shape, dtype)))
+
+    def cached(self, x: Tensor) -> Tensor:
+        """Copies `x` into the KV cache. A sliding window is a view, so the whole prompt stays."""
+        dtype = self.workload.cache_dtype or x.dtype
+        tag = (f"cached {x.name}", "kv_cache", x.shape, dtype)
+        if dtype != x.dtype:
+            self.tape.entries.append((cache_bytes(prod(x.shape), dtype), tag, 1))
+            return x
+        copy = Allocation(self.tape.entries, tag)
+        copy.by_head = True
+        self.kept.append(copy)
+        return copy
+
+    def dropout(self, x: Tensor, is_on: bool) -> Tensor:
+        return ops.dropout(self.tape, x, is_on and self.drops_out)

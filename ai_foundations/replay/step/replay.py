@@ -1,0 +1,284 @@
+"""Simulates a whole step. Each kind of layer runs once, and its allocations are repeated."""
+
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+from ai_foundations.replay.models.layers.decoder import Layer
+from ai_foundations.replay.models.layers.interface import Context
+from ai_foundations.replay.models.weights import HEAD
+from ai_foundations.replay.step import embedding_and_loss
+from ai_foundations.replay.step.fsdp import with_fsdp
+from ai_foundations.replay.step.modules import Network
+from ai_foundations.replay.step.state import ModelState
+from ai_foundations.replay.tensors import ops
+from ai_foundations.replay.tensors.autograd import (
+    Allocation,
+    Backward,
+    Slot,
+    Tensor,
+    entry,
+    released,
+)
+from ai_foundations.replay.tensors.ledger import Entry, Ledger, Span, Stage
+from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS, Workload
+
+
+def replay(state: ModelState, workspace: bool = False) -> Ledger:
+    """The allocation log of a training step after the first, or of a prefill.
+
+    `workspace` adds a tensor that a trace cannot see: CUDA's softmax backward multiplies the
+    gradient by the probabilities into one more tensor of their size. A quantised step always has
+    it, as that cannot be traced and is checked against GPU runs instead.
+    """
+    step = _Step(Network(state, counts_workspace=workspace or bool(state.quantization)))
+    if state.workload.training:
+        step.train()
+    else:
+        step.prefill()
+    stages = step.stages
+    if state.workload.eval_batch_size:
+        stages = stages + _evaluation(state, state.workload.eval_batch_size)
+    return Ledger(list(with_fsdp(stages, state)) if state.fsdp else stages)
+
+
+def _evaluation(state: ModelState, batch_size: int) -> list[Stage]:
+    """Trainer's evaluation of the loss, which follows a step once its gradients are freed."""
+    workload = replace(state.workload, batch_size=batch_size, checkpointing=False)
+    step = _Step(Network(ModelState(state.model, workload), counts_workspace=False))
+    step.evaluate()
+    return step.stages[1:]  # the model is already loaded
+
+
+def has_workspace(workload: Workload) -> bool:
+    return workload.training and workload.attention == "eager"
+
+
+class _Step:
+    def __init__(self, net: Network) -> None:
+        self.net, self.tape, self.state, self.workload = net, net.tape, net.state, net.workload
+        self.tokens = (self.workload.batch_size, self.workload.seq_len)
+        self.stages: list[Stage] = []
+        self.phase = "start"
+        self.kinds: list[int] = []  # for each layer, the number of the replay that stands for it
+        self.layer_backwards: dict[int, Backward] = {}
+        self.layer_casts: dict[int, dict[str, Tensor]] = {}
+        self.head_backwards: list[tuple[str, Backward, int]] = []  # label, pass, times
+        # What backward holds for several layers, by the first layer that uses it.
+        self.shared_by_layers: dict[int, list[Tensor | None]] = {}
+        self.tape.entries += self.state.resident()
+        self.tape.entries.append(entry(("token ids", "inputs", self.tokens, "int64")))
+        self.close("model loaded")
+
+    def close(self, label: str, times: int = 1) -> None:
+        """Ends a stage, which gets all the allocations and frees since the previous stage."""
+        self.stages.append(Stage(self.phase, label, self.tape.cut(), times))
+
+    def layer_stages(self, spans: dict[int, Span]) -> list[Stage]:
+        numbered = enumerate(self.kinds, start=1)
+        return [Stage(self.phase, f"layer {number}", spans[kind]) for number, kind in numbered]
+
+    def prefill(self) -> None:
+        self.phase = "prefill"
+        hidden, _ = self.decoder()
+        if not self.workload.keep_logits:
+            last = (self.workload.batch_size, 1, hidden.shape[-1])
+            hidden = Tensor("last hidden states", last, hidden.dtype, base=hidden)
+        self.net.kept.append(embedding_and_loss.logits_of(self.net, hidden))
+        del hidden
+        self.close("logits")
+
+    def evaluate(self) -> None:
+        self.phase = "evaluation"
+        self.tape.recording = self.net.drops_out = False
+        self.tape.entries += map(released, self.state.gradients())
+        self.close("gradients freed")
+        self.tape.entries += self.state.gathered()
+        hidden, _ = self.decoder()
+        if self.workload.chunked_loss:
+            shape = (min(prod(self.tokens), LOSS_CHUNK_TOKENS), hidden.shape[-1])
+            hidden = Tensor("a piece of hidden states", shape, hidden.dtype, base=hidden)
+        embedding_and_loss.loss_of(self.net, hidden)
+        self.close("loss")
+        del hidden
+        self.drop_autocast_cache()
+        self.close("end of forward")
+
+    def train(self) -> None:
+        self.phase = "forward"
+        gathered, leftovers = self.state.gathered(), self.last_micro_batch()
+        self.tape.entries += gathered + leftovers
+        if self.workload.grad_accumulation > 1:
+            self.tape.entries += self.state.gradients(self.state.fsdp and self.workload.no_sync)
+        hidden, embeddings_backward = self.decoder()
+        norm_backward = self.tape.take_backward()
+        kept_logits = self.loss(hidden)
+        del hidden
+        self.drop_autocast_cache()
+        self.tape.entries += map(released, leftovers)
+        self.close("end of forward")
+
+        self.phase = "backward"
+        self.head_backward()
+        norm_backward()
+        self.close("final norm")
+        self.layers_backward()
+        embeddings_backward()
+        self.net.finish_gradients(self.net.head_matrix)
+        self.tape.entries += map(released, gathered)
+        self.close("embeddings")
+
+        self.phase = "optimizer"
+        del kept_logits
+        self.tape.spike(*self.state.update_buffers())
+        self.close("optimizer step")
+
+    def last_micro_batch(self) -> list[Entry]:
+        """What the last micro-batch's loss keeps alive until the new loss replaces it."""
+        if self.workload.grad_accumulation == 1 or not self.net.embeddings_are_a_leaf:
+            return []
+        name = "last micro-batch's embeddings and their gradient"
+        shape = (*self.tokens, self.net.model.details.embedding_size)
+        return [entry((name, "activations", shape, self.state.dtype), 2)]
+
+    def decoder(self) -> tuple[Tensor, Backward]:
+        """The final hidden states, and the backward pass of the embeddings."""
+        hidden, inputs = embedding_and_loss.prepare(self.net)
+        embeddings_backward = self.tape.take_backward()
+        self.close("embeddings")
+        examples = self.group_layers(inputs, self.frozen_layers(hidden, inputs))
+        spans, outer_casts = {}, self.tape.cached_casts
+        for kind in range(len(examples)):
+            self.tape.cached_casts = self.layer_casts[kind] = {}
+            hidden = self.layer(kind, *examples[kind], hidden)
+            spans[kind] = self.tape.cut()
+        self.tape.cached_casts = outer_casts
+        self.stages += self.layer_stages(spans)
+        hidden = embedding_and_loss.final_states(self.net, hidden)
+        del inputs, examples
+        self.close("final norm")
+        return hidden, embeddings_backward
+
+    def frozen_layers(self, hidden: Tensor, inputs: embedding_and_loss.Inputs) -> int:
+        """How many layers come before the first adapter, so that backward never reaches them."""
+        model, adapted = self.net.model, self.state.adapted
+        needs_gradient = any(tensor.slot for tensor in (hidden, *inputs.shared.values()))
+        if needs_gradient or not (adapted and self.tape.recording):
+            return 0
+        for place, layer in enumerate(model.layer_counts):
+            if any(weight.name in adapted for weight in layer.weights(model)):
+                return model.layer_order.index(place)
+        return 0  # all of them, so they do not differ
+
+    def group_layers(
+        self, inputs: embedding_and_loss.Inputs, frozen: int
+    ) -> list[tuple[Layer, Context]]:
+        """One layer of each kind that allocates differently, with what it is given.
+
+        The first layer is a kind of its own: its input is the embeddings, which may need no
+        gradient and outlive it. So are the other `frozen` layers, and the one that follows them.
+        """
+        model, masks = self.net.model, inputs.masks
+        contexts = [
+            Context(inputs.rotary if layer.rotates else None, masks[layer.sliding], inputs.shared)
+            for layer in model.layer_counts
+        ]
+        examples = list(zip(model.layer_counts, contexts, strict=True))
+        # A window changes nothing but the mask.
+        keys = [layer._replace(sliding=bool(context.mask)) for layer, context in examples]
+        alike, order = [keys.index(key) for key in keys], model.layer_order
+        stretches = [0, *[1] * (frozen - 1), *[2] * bool(frozen), *[3] * len(order)]
+        groups = list(zip(stretches, map(alike.__getitem__, order), strict=False))
+        firsts = {group: groups.index(group) for group in dict.fromkeys(groups)}
+        numbers = {group: number for number, group in enumerate(firsts)}
+        self.kinds = list(map(numbers.__getitem__, groups))
+        if self.workload.training:
+            self.shared_by_layers[0] = [inputs.rotary]
+        for i, context in enumerate(contexts) if self.workload.checkpointing else ():
+            self.shared_by_layers.setdefault(model.layer_order.index(i), []).append(context.mask)
+        return [examples[order[first]] for first in firsts.values()]
+
+    def layer(self, kind: int, layer: Layer, context: Context, x: Tensor) -> Tensor:
+        block = partial(layer.forward, self.net, context)
+        if self.workload.checkpointing:
+            output, self.layer_backwards[kind] = self.tape.checkpoint(block, x)
+        else:
+            output, self.layer_backwards[kind] = block(x), self.tape.take_backward()
+        return output
+
+    def loss(self, hidden: Tensor) -> Tensor | None:
+        """Returns the logits if the training loop holds on to them."""
+        if self.workload.chunked_loss:
+            self.chunked_loss(hidden)
+            return None
+        logits = embedding_and_loss.logits_of(self.net, hidden)
+        self.head_backwards.append(("logits", self.tape.take_backward(), 1))
+        self.close("logits")
+        embedding_and_loss.cross_entropy(self.net, logits)
+        self.head_backwards.append(("loss", self.tape.take_backward(), 1))
+        self.close("loss")
+        return logits if self.workload.keep_logits else None
+
+    def chunked_loss(self, hidden: Tensor) -> None:
+        """The head and the loss on a few tokens at a time, each piece checkpointed."""
+        tape, slot = self.tape, hidden.slot
+        whole, rest = divmod(prod(self.tokens) - 1, LOSS_CHUNK_TOKENS)
+        pieces: list[tuple[Slot, int]] = []
+
+        def join_gradients() -> None:
+            if slot:
+                slot.receive(Allocation(tape.entries, slot.tag))
+                tape.entries += [entry(piece.tag, 1 - times) for piece, times in pieces]
+            pieces.clear()
+
+        self.head_backwards.append(("logits", join_gradients, 1))
+        self.share_head_cast()
+        # The first piece fills autocast's cache, and the last starts the head's gradient.
+        runs = [(LOSS_CHUNK_TOKENS, min(whole, 1)), (LOSS_CHUNK_TOKENS, whole - 1), (rest + 1, 1)]
+        for tokens, times in runs:
+            if times > 0:
+                shape = (tokens, hidden.shape[-1])
+                piece = Tensor("a piece of hidden states", shape, hidden.dtype, base=hidden)
+                if slot:
+                    pieces.append((tape.slot_for(piece), times))
+                _, backward = tape.checkpoint(partial(embedding_and_loss.loss_of, self.net), piece)
+                self.head_backwards.append(("loss", backward, times))
+                self.close("loss", times)
+
+    def share_head_cast(self) -> None:
+        """Under autocast the pieces share one copy of the head, where their gradients add up."""
+        tape, head = self.tape, self.net.tensors.get(self.net.head_matrix)
+        if tape.autocast and head and head.slot and head.dtype != tape.autocast:
+            if slot := ops.autocast_weight(tape, head, trainable=True).slot:
+                tape.cast_slots[head.name] = slot
+            self.head_backwards.append(("logits", tape.take_backward(), 1))
+
+    def drop_autocast_cache(self) -> None:
+        """Frees autocast's cached weight casts, for every layer of each simulated kind."""
+        self.tape.cached_casts = {}
+        entries = self.tape.entries
+        for kind, casts in self.layer_casts.items():
+            start, layers = len(entries), self.kinds.count(kind)
+            casts.clear()
+            entries[start:] = [(layers * size, tag, layers * n) for size, tag, n in entries[start:]]
+
+    def head_backward(self) -> None:
+        while self.head_backwards:
+            label, backward, times = self.head_backwards.pop()
+            backward()
+            self.close(label, times)
+        self.net.finish_gradients(HEAD)
+
+    def layers_backward(self) -> None:
+        spans = {}
+        while self.layer_backwards:
+            kind, backward = self.layer_backwards.popitem()
+            backward()
+            del backward
+            spans[kind] = self.tape.cut()
+        stages = self.layer_stages(spans)
+        for index in sorted(self.shared_by_layers, reverse=True):
+            del self.shared_by_layers[index]
+            if freed := self.tape.cut().entries:
+                stages[index] = stages[index]._replace(span=stages[index].span.followed_by(freed))
+        self.stages += reversed(stages)

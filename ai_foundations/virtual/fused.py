@@ -1,0 +1,271 @@
+"""CUDA's fused kernels, which keep less than the CPU's: attention, RMS norm and recurrent layers.
+
+A kernel here allocates what CUDA's would. Its values come from plain operators, run uncounted.
+"""
+
+# Autograd functions have no annotations.
+# mypy: allow-untyped-calls
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from math import inf, prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.backends import cuda as backends
+
+from ai_foundations.gpu.kernels import fused_kernels
+from ai_foundations.virtual import flops
+from ai_foundations.virtual.autocast import RECURRENT
+from ai_foundations.virtual.devices import untraced
+from ai_foundations.virtual.operators import KEY, Replacement, dropout
+from ai_foundations.virtual.storage import Values, degrade, values_of
+from ai_foundations.virtual.tracer import Tracer
+
+aten = torch.ops.aten
+
+_DTYPE_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+_GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    tracer: Tracer
+    compute: Callable[..., Sequence[Tensor]]  # the results, from plain operators
+    empty_results: Callable[..., Sequence[Tensor]]
+    kept_bytes: int  # saved for backward, besides the inputs
+    keeps_result: bool = True
+    empty_gradient: Callable[[Tensor], Tensor] = torch.empty_like
+    flops: int = 0
+    backward_flops: int = 0
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        without_replacements = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(KEY))
+        with untraced(), without_replacements, self.tracer.random_numbers():
+            yield
+
+
+def _fill(
+    targets: Sequence[Tensor], sources: Sequence[Tensor], compute: Callable[[], Sequence[Tensor]]
+) -> None:
+    """Computes the targets' values if all concerned have data."""
+    known = values_of((*targets, *sources))
+    if known is not Values.NONE:
+        values = compute()
+        with untraced():
+            for target, value in zip(targets, values, strict=True):
+                target.copy_(value)
+    for target in targets:
+        degrade(target, known)
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: _Kernel, *inputs: Tensor) -> Any:
+        ctx.kernel, ctx.count = kernel, len(inputs)
+        ctx.random_state = kernel.tracer.generator.get_state()
+        results = tuple(kernel.empty_results(*inputs))
+        kept = inputs[0].new_empty(kernel.kept_bytes, dtype=torch.uint8)
+        kernel.tracer.ledger.flops += kernel.flops
+
+        def compute() -> Sequence[Tensor]:
+            with kernel.uncounted():
+                return kernel.compute(*inputs)
+
+        _fill(results, inputs, compute)
+        ctx.save_for_backward(*inputs, kept, *results[: kernel.keeps_result])
+        return results
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        kernel, saved, needed = ctx.kernel, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        inputs = saved[: ctx.count]
+        kernel.tracer.ledger.flops += kernel.backward_flops
+        gradients = [
+            kernel.empty_gradient(tensor) if need else None
+            for tensor, need in zip(inputs, needed, strict=True)
+        ]
+
+        def compute() -> Sequence[Tensor]:
+            generator = kernel.tracer.generator
+            state = generator.get_state()
+            generator.set_state(ctx.random_state)  # so that dropout draws the same mask
+            no_hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)
+            try:
+                with kernel.uncounted(), torch.enable_grad(), no_hooks:
+                    again = [
+                        x.detach().requires_grad_(n) for x, n in zip(inputs, needed, strict=True)
+                    ]
+                    wanted = [tensor for tensor in again if tensor.requires_grad]
+                    return torch.autograd.grad(kernel.compute(*again), wanted, grads)
+            finally:
+                generator.set_state(state)
+
+        _fill([grad for grad in gradients if grad is not None], (*inputs, *grads), compute)
+        return None, *gradients
+
+
+def _heads_last(like: Tensor, width: int | None = None) -> Tensor:
+    """[batch, heads, length, width], laid out as CUDA's attention kernels write it."""
+    batch, heads, length, own_width = like.shape
+    shape = (batch, heads, length, width or own_width)
+    stride = (length * heads * shape[3], shape[3], heads * shape[3], 1)
+    return like.new_empty_strided(shape, stride)
+
+
+def _attention_kernel(
+    tracer: Tracer, query: Tensor, key: Tensor, value: Tensor, masked: bool, is_causal: bool
+) -> str | None:
+    """The fused kernel that PyTorch would pick on this GPU, if any."""
+    tensors = (query, key, value)
+    if query.dtype not in _DTYPE_NAMES or any(x.dim() != 4 or x.stride(-1) != 1 for x in tensors):
+        return None
+    if query.shape[0] != key.shape[0] or not query.numel() or not key.numel():
+        return None
+    card, dtype = tracer.ledger.card, _DTYPE_NAMES[query.dtype]
+    offered = fused_kernels(card, dtype, query.shape[-1], grouped=key.shape[1] != query.shape[1])
+    if "flash" in offered and value.shape[-1] == key.shape[-1]:
+        skewed = is_causal and query.shape[2] != key.shape[2]
+        if backends.flash_sdp_enabled() and not masked and not skewed:
+            return "flash"
+    if "efficient" in offered and backends.mem_efficient_sdp_enabled():
+        return "efficient"
+    only_cudnn = backends.cudnn_sdp_enabled() and not backends.math_sdp_enabled()
+    return "cudnn" if only_cudnn and "flash" in offered else None
+
+
+def _attention(
+    tracer: Tracer,
+    always_fused: bool,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Any:
+    def plain(*tensors: Tensor) -> Any:
+        return aten._scaled_dot_product_attention_math(
+            *tensors, dropout_p=dropout_p, is_causal=is_causal, **options
+        )[:1]
+
+    if not query.dtype == key.dtype == value.dtype or query.shape[-1] != key.shape[-1]:
+        return NotImplemented  # for PyTorch to raise its own error
+    grouped = query.dim() == key.dim() == 4 and key.shape[1] not in (1, query.shape[1])
+    if grouped and not options.get("enable_gqa"):
+        return NotImplemented
+    name = _attention_kernel(tracer, query, key, value, mask is not None, is_causal)
+    if always_fused and query.dim() == 4:
+        name = "flash" if value.shape[-1] == key.shape[-1] else "efficient"
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.where(mask, query.new_zeros(()), query.new_full((), -inf))
+    inputs = (query, key, value) if mask is None else (query, key, value, mask)
+    if name is None:
+        if not backends.math_sdp_enabled():
+            raise RuntimeError("No available kernel. Aborting execution.")
+        tracer.ledger.notes.setdefault(
+            "attention",
+            f"The {tracer.ledger.card} has no fused attention kernel for this dtype, mask and "
+            "shape of heads, so `scaled_dot_product_attention` stores its table of scores.",
+        )
+        return plain(*inputs)[0]
+    trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    kernel = _Kernel(
+        tracer,
+        compute=plain,
+        empty_results=lambda q, k, v, *_: [
+            torch.empty_like(q) if name == "flash" else _heads_last(q, v.shape[-1])
+        ],
+        kept_bytes=4 * prod(query.shape[:-1]) if trains or name == "flash" else 0,  # logsumexp
+        empty_gradient=lambda x: _heads_last(x) if x.dim() == 4 else torch.empty_like(x),
+        flops=flops.attention(query, key, value),
+        backward_flops=flops.attention_backward(query, key, value),
+    )
+    return _Fused.apply(kernel, *inputs)[0]
+
+
+def _rms_norm(
+    tracer: Tracer, x: Tensor, shape: list[int], weight: Tensor | None = None, eps: Any = None
+) -> Any:
+    if (weight is not None and weight.dtype != x.dtype) or [*x.shape[-len(shape) :]] != shape:
+        return NotImplemented
+    kernel = _Kernel(
+        tracer,
+        compute=lambda x, weight=None: [torch.rms_norm(x, shape, weight, eps)],
+        empty_results=lambda x, *_: [x.new_empty(x.shape)],
+        kept_bytes=4 * prod(x.shape[: -len(shape)]),
+        keeps_result=False,
+    )
+    return _Fused.apply(kernel, *([x] if weight is None else [x, weight]))[0]
+
+
+def _recurrent(tracer: Tracer, name: str, x: Tensor, *args: Any) -> Any:
+    """cuDNN runs all layers and steps in one kernel, and keeps one buffer for backward."""
+    cell, form = name.split(".")
+    batch_sizes = args[: form == "data"]
+    state, weights, *options = args[len(batch_sizes) :]
+    _, layers, dropout_p, train, bidirectional, *batch_first = options
+    states = list(state) if cell == "lstm" else [state]
+    tracer.ledger.notes.setdefault(
+        "recurrent",
+        "cuDNN does not document what a recurrent layer keeps for backward. It was taken to be "
+        "the gates and states of each step, so that part is approximate.",
+    )
+    swaps = bool(batch_first and batch_first[0])
+    if swaps:
+        x = x.transpose(0, 1)
+    if batch_first:
+        options[-1] = False
+
+    def compute(x: Tensor, *rest: Tensor) -> Any:
+        state = list(rest[:2]) if cell == "lstm" else rest[0]
+        operator = getattr(getattr(aten, cell), form)
+        return operator(x, *batch_sizes, state, list(rest[len(states) :]), *options)
+
+    directions, tokens = 1 + bidirectional, prod(x.shape[:-1])
+    per_layer = tokens * directions * states[-1].shape[-1] * x.element_size()
+    kept = layers * (_GATES[cell] + len(states)) - 1 + (layers - 1) * (dropout_p > 0)
+    work = 2 * tokens * sum(weight.numel() for weight in weights if weight.dim() == 2)
+    kernel = _Kernel(
+        tracer,
+        compute=compute,
+        empty_results=lambda x, *rest: [
+            x.new_empty(*x.shape[:-1], directions * rest[0].shape[-1]),
+            *map(torch.empty_like, rest[: len(states)]),
+        ],
+        kept_bytes=per_layer * kept if train else 0,
+        flops=work,
+        backward_flops=2 * work,
+    )
+    output, *last = _Fused.apply(kernel, x, *states, *weights)
+    return output.transpose(0, 1) if swaps else output, *last
+
+
+def _softmax(operator: Any, x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    """From fp16 to fp32, CUDA makes no fp32 copy of the input."""
+    if x.dtype == torch.float16 and dtype == torch.float32:
+        return operator(x, dim, True)
+    return NotImplemented
+
+
+def replacements(tracer: Tracer, any_card: bool) -> dict[str, Replacement]:
+    """By operator. For `any_card`, attention is always fused, as the estimator takes it to be."""
+    shared: dict[str, Replacement] = {
+        "dropout": dropout,
+        "scaled_dot_product_attention": partial(_attention, tracer, any_card),
+    }
+    if any_card:
+        return shared
+    return {
+        **shared,
+        "rms_norm": partial(_rms_norm, tracer),
+        "softmax.int": partial(_softmax, aten._softmax),
+        "log_softmax.int": partial(_softmax, aten._log_softmax),
+        **{name: partial(_recurrent, tracer, name) for name in RECURRENT},
+    }

@@ -1,0 +1,113 @@
+"""Patches transformers, accelerate, PEFT and safetensors for the virtual GPU, on import."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+from ai_foundations.virtual.cuda_api import refusal
+from ai_foundations.virtual.devices import names_gpu
+from ai_foundations.virtual.patching import Patches
+from ai_foundations.virtual.pretrained import Pretrained
+from ai_foundations.virtual.saving import Checkpoints
+from ai_foundations.virtual.tracer import Tracer
+
+
+def ignore_old_torchao(patches: Patches, checks: Any) -> bool:
+    """peft 0.20 raises ImportError beside Colab's torchao, though it needs none. True if so."""
+    try:
+        checks.is_torchao_available()
+    except ImportError:
+        with patch.dict(sys.modules, torchao=None):
+            checks.is_torchao_available()  # peft caches this answer
+        patches.callback(checks.is_torchao_available.cache_clear)
+        return True
+    return False
+
+
+def _peft_checks(patches: Patches, tracer: Tracer, checks: Any) -> None:
+    if ignore_old_torchao(patches, checks):
+        tracer.ledger.notes["torchao"] = (
+            "The installed peft raises ImportError beside the installed torchao, which the "
+            "virtual GPU ignored. Before a real run with LoRA, run `pip uninstall torchao`."
+        )
+
+
+def _forget_devices(patches: Patches, checks: Any) -> None:
+    """transformers caches its answers to "is there a GPU?"."""
+
+    def forget() -> None:
+        for name, check in vars(checks).items():
+            about_gpu = any(word in name for word in ("cuda", "gpu", "tf32", "bf16", "fp16"))
+            if about_gpu and hasattr(check, "cache_clear"):
+                check.cache_clear()
+
+    forget()
+    patches.callback(forget)
+
+
+def _own_accelerator(patches: Patches, state: Any) -> None:
+    """accelerate keeps its device and precision for the life of the process."""
+    for shared in (state.PartialState, state.AcceleratorState, state.GradientState):
+        patches.enter_context(patch.dict(shared._shared_state, clear=True))
+
+
+def _restore_settings(before: dict[str, str]) -> None:
+    for name in [name for name in os.environ if name.startswith("ACCELERATE_")]:
+        del os.environ[name]
+    os.environ.update({k: v for k, v in before.items() if k.startswith("ACCELERATE_")})
+
+
+def _unless_made_up(checkpoints: Checkpoints, tensors_of: Callable[[Any], Any]) -> Any:
+    def call(save: Any, *args: Any, **kwargs: Any) -> Any:
+        saved = args[0] if args else next(iter(kwargs.values()))
+        return None if checkpoints.skips(tensors_of(saved)) else save(*args, **kwargs)
+
+    return call
+
+
+def _trainer(patches: Patches, checkpoints: Checkpoints, module: Any) -> None:
+    skip = _unless_made_up(checkpoints, lambda trainer: trainer.model.parameters())
+    for name in ("_save_checkpoint", "save_model", "push_to_hub", "_load_best_model"):
+        patches.wrap(module.Trainer, name, skip)
+
+    def create_optimizer(create: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        name = trainer.args.optim.value
+        if any(sign in name for sign in ("8bit", "4bit", "paged", "bnb")):
+            raise refusal(f"the kernels of `{name}`", "Use `estimate` with `adamw-8bit`.")
+        return create(trainer, *args, **kwargs)
+
+    patches.wrap(module.Trainer, "create_optimizer", create_optimizer)
+
+
+def _safetensors(patches: Patches, checkpoints: Checkpoints, module: Any) -> None:
+    def load_file(load: Any, filename: Any, device: Any = "cpu", **options: Any) -> Any:
+        tensors = load(filename, **options)
+        return {name: x.cuda() for name, x in tensors.items()} if names_gpu(device) else tensors
+
+    patches.wrap(module, "save_file", _unless_made_up(checkpoints, lambda x: x.values()))
+    patches.wrap(module, "load_file", load_file)
+
+
+def patch_libraries(patches: Patches, tracer: Tracer, checkpoints: Checkpoints) -> None:
+    def saving(owner: Any) -> None:
+        skip = _unless_made_up(checkpoints, lambda model: model.parameters())
+        for name in ("save_pretrained", "push_to_hub"):
+            patches.wrap(owner, name, skip)
+
+    patches.callback(_restore_settings, dict(os.environ))
+    changes: dict[str, Callable[[Any], None]] = {
+        "accelerate.state": partial(_own_accelerator, patches),
+        "peft.import_utils": partial(_peft_checks, patches, tracer),
+        "peft.peft_model": lambda module: saving(module.PeftModel),
+        "safetensors.torch": partial(_safetensors, patches, checkpoints),
+        "transformers.modeling_utils": lambda module: saving(module.PreTrainedModel),
+        "transformers.trainer": partial(_trainer, patches, checkpoints),
+        "transformers.utils.import_utils": partial(_forget_devices, patches),
+    }
+    for name, change in changes.items():
+        patches.on_import(name, change)
+    if not tracer.values:
+        Pretrained(patches, tracer.ledger).install()

@@ -1,0 +1,70 @@
+"""Opens a virtual GPU, and leaves PyTorch as it was found."""
+
+# mypy: allow-untyped-calls
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Lock
+
+import torch
+
+# Optimizers and checkpointing import this on first use. Imported in the middle of a run, it would
+# index our replacements as PyTorch's own functions, and its garbage would keep tensors alive.
+import torch._dynamo
+
+from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual.cuda_api import patch_cuda
+from ai_foundations.virtual.devices import DeviceMode
+from ai_foundations.virtual.fused import replacements
+from ai_foundations.virtual.ledger import GpuLedger
+from ai_foundations.virtual.libraries import patch_libraries
+from ai_foundations.virtual.operators import like_cuda
+from ai_foundations.virtual.patching import Patches
+from ai_foundations.virtual.rest_of_torch import patch_rest_of_torch
+from ai_foundations.virtual.saving import Checkpoints
+from ai_foundations.virtual.storage import on_gpu, seal_tensors_without_values
+from ai_foundations.virtual.tracer import Tracer
+from ai_foundations.virtual.training import TrainingWatcher
+
+_one_at_a_time = Lock()
+
+
+def _default_device() -> torch.device | None:
+    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return context.device if context else None
+
+
+def _restore_default_device(device: torch.device | None) -> None:
+    if _default_device() != device:
+        torch.set_default_device(device)
+
+
+@contextmanager
+def running(
+    ledger: GpuLedger,
+    values: bool,
+    after_step: Callable[[int], None] | None = None,
+    any_card: bool = False,
+) -> Iterator[None]:
+    """Counts in `ledger`. `any_card` leaves out the kernels that differ from GPU to GPU."""
+    if not _one_at_a_time.acquire(blocking=False):
+        raise InputError("A virtual GPU is already open. Leave its `with` block first.")
+    with Patches() as patches:
+        patches.callback(_one_at_a_time.release)
+        if gc.isenabled():  # when it runs differs from machine to machine, and so would the peak
+            gc.disable()
+            patches.callback(gc.enable)
+        patches.callback(seal_tensors_without_values)
+        patches.callback(setattr, ledger, "open", False)
+        patches.callback(_restore_default_device, _default_device())
+        tracer = Tracer(ledger, values)
+        mode = DeviceMode(tracer)
+        TrainingWatcher(mode, after_step).install(patches)
+        patch_cuda(patches, tracer)
+        patch_rest_of_torch(patches, tracer)
+        checkpoints = Checkpoints(tracer)
+        checkpoints.install(patches)
+        patch_libraries(patches, tracer, checkpoints)
+        with like_cuda(replacements(tracer, any_card), on_gpu, "cuda"), tracer, mode:
+            yield

@@ -1,0 +1,73 @@
+"""Finds the line of the user's own code that is running."""
+
+import linecache
+import sys
+import sysconfig
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = Path(__file__).parents[1]
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    @property
+    def code(self) -> str:
+        """The text of the line. IPython keeps that of its cells in `linecache` too."""
+        return linecache.getline(self.file, self.number).strip()
+
+    def __str__(self) -> str:
+        if not self.number:
+            return "a library"
+        in_cell = "ipykernel_" in self.file or "ipython-input" in self.file
+        return f"{'a cell' if in_cell else Path(self.file).name}, line {self.number}"
+
+
+NO_LINE = Line("", 0)
+
+
+@cache
+def is_users(file: str) -> bool:
+    """False for the files of Python, of installed libraries and of this package."""
+    path = Path(file)
+    if path.is_relative_to(_PACKAGE):
+        return path.is_relative_to(_PACKAGE / "content")  # the labs' own code, in a wheel
+    if file.startswith("<frozen") or path.is_relative_to(_STANDARD_LIBRARY):
+        return False
+    return _INSTALLED.isdisjoint(path.parts)
+
+
+def users_line() -> Line:
+    """The innermost line on the stack that the user wrote."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            return Line(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return NO_LINE
+
+
+def called_by_user() -> bool:
+    """True unless an installed library stands between here and the user's line."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_users(frame.f_code.co_filename):
+        path = Path(frame.f_code.co_filename)
+        if _INSTALLED.intersection(path.parts) and not path.is_relative_to(_PACKAGE):
+            return False
+        frame = frame.f_back
+    return frame is not None
+
+
+def inside_constructor_of(kind: type) -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if frame.f_code.co_name == "__init__" and isinstance(frame.f_locals.get("self"), kind):
+            return True
+        frame = frame.f_back
+    return False

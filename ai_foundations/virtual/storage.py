@@ -1,0 +1,200 @@
+"""Tags each tensor's storage with its virtual device, and with whether it has real values.
+
+A tensor on the virtual GPU is a plain CPU tensor, so views, parameters and autograd work as
+ever. Its storage's tag says where it is counted, and whether it has values. A storage without
+values takes no memory.
+"""
+
+import gc
+import mmap
+import warnings
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import cache
+from typing import Any
+from weakref import WeakSet
+
+import torch
+
+from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual.ledger import Allocation, GpuLedger, Kind
+from ai_foundations.virtual.source import users_line
+
+CPU = torch.device("cpu")
+CUDA = torch.device("cuda", 0)
+
+_ZERO_PAGES_BYTES = 2**40
+
+
+class Values(IntEnum):
+    """How well a tensor's values are known. An operator's result takes its worst input's level."""
+
+    REAL = 0
+    MADE_UP = 1  # data that was computed from placeholders
+    NONE = 2
+
+
+class Tag:
+    """Lives as long as its storage, and gives the storage's memory back when it dies."""
+
+    __slots__ = ("__weakref__", "allocation", "ledger", "pinned", "values")
+
+    def __init__(self) -> None:
+        self.values = Values.REAL
+        self.ledger: GpuLedger | None = None
+        self.allocation: Allocation | None = None
+        self.pinned = False
+
+    def __del__(self) -> None:
+        if self.ledger and self.allocation:
+            self.ledger.free(self.allocation)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.ledger is not None and self.ledger.open
+
+
+_UNTAGGED = Tag()
+_without_values: WeakSet[Tag] = WeakSet()
+
+
+def tag_of(tensor: torch.Tensor) -> Tag:
+    """The tag, to read. Most CPU tensors share one."""
+    try:
+        tag: Tag = tensor.untyped_storage().__dict__.get("virtual", _UNTAGGED)
+    except (NotImplementedError, ValueError):  # sparse, or the parameter of a lazy module
+        return _UNTAGGED
+    return tag
+
+
+def own_tag(tensor: torch.Tensor) -> Tag:
+    """The tag, to change."""
+    if tensor.layout is not torch.strided:
+        raise InputError(
+            f"The virtual GPU cannot count sparse tensors ({users_line()}). Use dense ones, "
+            "such as an `Embedding` without `sparse=True`."
+        )
+    attributes = tensor.untyped_storage().__dict__
+    if "virtual" not in attributes:
+        attributes["virtual"] = Tag()
+    tag: Tag = attributes["virtual"]
+    return tag
+
+
+def on_gpu(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and tag_of(value).on_gpu
+
+
+def values_of(tensors: Iterable[torch.Tensor]) -> Values:
+    return max((tag_of(tensor).values for tensor in tensors), default=Values.REAL)
+
+
+def degrade(tensor: torch.Tensor, values: Values) -> None:
+    """Records that the tensor's values are no better than `values`."""
+    if values > tag_of(tensor).values:
+        tag = own_tag(tensor)
+        tag.values = values
+        if values is Values.NONE:
+            _without_values.add(tag)
+
+
+def label(tensor: torch.Tensor | None, kind: Kind) -> None:
+    if tensor is not None and (allocation := tag_of(tensor).allocation):
+        allocation.kind = kind
+
+
+def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    """The tensors among `values`, and in the lists among them."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple)):
+            found += tensors_in(value)
+    return found
+
+
+@cache
+def _zero_pages() -> torch.Tensor:
+    """Addresses that read as zero and take no RAM, so that a stray read cannot crash Python."""
+    try:
+        pages = mmap.mmap(-1, _ZERO_PAGES_BYTES, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+    except (AttributeError, OSError):  # Windows, or a limit on the address space
+        return torch.empty(0, device=CPU)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that the buffer is read-only
+        return torch.frombuffer(pages, dtype=torch.uint8)
+
+
+def without_values(
+    shape: Sequence[int], stride: Sequence[int], dtype: torch.dtype, num_bytes: int
+) -> torch.Tensor:
+    """A CPU tensor whose storage has a size and no memory."""
+    storage = torch._C._construct_storage_from_data_pointer(
+        _zero_pages().data_ptr(), CPU, num_bytes
+    )
+    tensor = torch.empty(0, dtype=dtype, device=CPU).set_(storage, 0, shape, stride)
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
+    degrade(tensor, Values.NONE)
+    return tensor
+
+
+def without_values_like(tensor: torch.Tensor) -> torch.Tensor:
+    like = torch.empty_like(tensor, device="meta")
+    return without_values(like.shape, like.stride(), like.dtype, like.untyped_storage().nbytes())
+
+
+def describe(tensor: torch.Tensor, device: str = "") -> str:
+    """What to print for a tensor without values."""
+    return f"tensor(<no values>, {device}size={tuple(tensor.shape)}, dtype={tensor.dtype})"
+
+
+class _Sealed(torch.Tensor):
+    """A tensor without values that outlived its virtual GPU. Only its shape can be used."""
+
+    _HARMLESS = frozenset(
+        [
+            "__get__",
+            "__set__",
+            "__len__",
+            "__hash__",
+            "__dir__",
+            "size",
+            "dim",
+            "numel",
+            "nelement",
+            "stride",
+            "element_size",
+            "detach",
+            "is_contiguous",
+            "is_floating_point",
+            "untyped_storage",
+        ]
+    )
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        with torch._C.DisableTorchFunctionSubclass():
+            if name in ("__repr__", "__format__"):
+                return describe(args[0])
+            if name in cls._HARMLESS:
+                result = func(*args, **(kwargs or {}))
+                if type(result) is torch.Tensor:
+                    result.__class__ = _Sealed
+                return result
+        raise InputError(
+            "This tensor has no values, and the virtual GPU that made it is closed. Use it inside "
+            "its `with virtual_gpu(...)` block, or pass `values=True` to compute real values."
+        )
+
+
+def seal_tensors_without_values() -> None:
+    """Outside the virtual GPU, PyTorch would read such a tensor as zeros, and might save it."""
+    if not _without_values:
+        return
+    plain = (torch.Tensor, torch.nn.Parameter)
+    for tensor in [found for found in gc.get_objects() if type(found) in plain]:
+        if tag_of(tensor).values is Values.NONE:
+            tensor.__class__ = _Sealed
+    _without_values.clear()

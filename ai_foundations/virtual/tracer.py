@@ -1,0 +1,285 @@
+"""Sees every operator that PyTorch runs, and counts the tensors that it puts on the GPU."""
+
+# PyTorch's dispatch modes have no annotations.
+# mypy: allow-untyped-calls
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch._C import DispatchKey
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual import placeholders, shapes
+from ai_foundations.virtual.ledger import Allocation, GpuLedger, Kind
+from ai_foundations.virtual.source import inside_constructor_of, users_line
+from ai_foundations.virtual.storage import (
+    Tag,
+    Values,
+    degrade,
+    on_gpu,
+    own_tag,
+    tag_of,
+    tensors_in,
+    without_values_like,
+)
+from ai_foundations.virtual.traits import Traits, traits_of
+
+aten = torch.ops.aten
+
+Phase = Literal["forward", "backward", "optimizer"]
+
+_COPIES = (aten.copy_, aten._to_copy, aten._foreach_copy_)
+# These take indices or lengths from the CPU, for a tensor on the GPU.
+_TAKE_CPU_TENSORS = (
+    aten.index,
+    aten.index_put,
+    aten.index_put_,
+    aten._index_put_impl_,
+    aten._pack_padded_sequence,
+)
+
+
+class Call(NamedTuple):
+    """The call from Python that is running. `to_gpu` is None unless it names a device."""
+
+    arguments: Any = ()
+    to_gpu: bool | None = None
+
+
+class Tracer(TorchDispatchMode):
+    """With `values`, every operator is really computed. Without, only those with small results."""
+
+    def __init__(self, ledger: GpuLedger, values: bool) -> None:
+        super().__init__()
+        self.ledger, self.values = ledger, values
+        self.call = Call()
+        self.phase: Phase = "forward"
+        self.generator = torch.Generator().manual_seed(torch.initial_seed())
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and the wrapper would slow each operator
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
+            return NotImplemented  # a subclass goes first, and we see what it does
+        traits, kwargs = traits_of(func), kwargs or {}
+        with torch._C.DisableTorchFunction():
+            if traits.is_composite:
+                with self:
+                    return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            if func is aten._unsafe_view.default:
+                return _with_final_shape(func(*args, **kwargs))
+            if traits.is_view:
+                return func(*args, **kwargs)
+            return self._run(func, traits, args, kwargs)
+
+    def _run(self, operator: Any, traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:
+        inputs = tensors_in((*args, *kwargs.values()))
+        device = kwargs.get("device")
+        if device.type == "meta" if device else inputs and inputs[0].is_meta:
+            return operator(*args, **kwargs)
+        if operator is aten.empty_like.default and inputs[0].is_meta and not self.values:
+            args = (without_values_like(inputs[0]),)  # `to_empty` must not fill the RAM
+            inputs = [*args]
+        tags = [tag_of(tensor) for tensor in inputs]
+        places = [tag.on_gpu for tag in tags]
+        from_gpu = any(places)
+        to_gpu = self.call.to_gpu
+        if to_gpu is None:  # inside PyTorch, a new tensor goes where the call's tensors are
+            to_gpu = from_gpu if inputs else any(map(on_gpu, tensors_in(self.call.arguments)))
+        if from_gpu and not all(places):
+            self._check_devices(operator, inputs)
+        known = max([tag.values for tag in tags], default=Values.REAL)
+
+        result, known = self._results(operator, traits, args, kwargs, known, to_gpu)
+
+        for place, name in traits.writes:
+            for tensor in tensors_in([args[place] if place < len(args) else kwargs.get(name)]):
+                self._written(tensor, known)
+        outputs = tensors_in([result])
+        kind = self._kind(moved=bool(inputs) and not from_gpu)
+        for tensor in outputs[:1] if operator is aten._pack_padded_sequence.default else outputs:
+            if not any(tensor is given for given in inputs):
+                degrade(tensor, min(known, Values.MADE_UP))
+                if to_gpu:
+                    self.allocate(tensor, kind)
+        if to_gpu and _takes_buffer(operator, args, result):
+            self.ledger.use_scratch(args[0].nbytes, users_line())
+        self._count_work(operator, traits, args, result, to_gpu)
+        return result
+
+    def _results(
+        self, operator: Any, traits: Traits, args: Any, kwargs: Any, known: Values, to_gpu: bool
+    ) -> tuple[Any, Values]:
+        """What the operator returns, and how well the values that it writes are known."""
+        has_data = known is not Values.NONE
+        if torch.Tag.data_dependent_output in operator.tags:
+            return self._read(operator, args, kwargs, known), known
+        if traits.shape_needs_values:
+            self._note_shape(operator, args)
+        on_cpu = not to_gpu and not _makes_weight(args)
+        if has_data and (self.values or on_cpu or not traits.returns):
+            return self._compute(traits, args, kwargs, to_gpu), known
+        if operator is aten._amp_foreach_non_finite_check_and_unscale_.default:
+            return None, Values.REAL  # GradScaler finds no overflow, so that the step is taken
+        if not traits.returns:
+            return None, known
+        layouts = None
+        if not traits.shape_needs_values or _indexes_by_position(operator, args):
+            try:
+                layouts = shapes.layouts(traits.kernel, args, kwargs)
+            except (NotImplementedError, RuntimeError) as error:
+                if not _lacks_meta_kernel(error):
+                    raise
+        if has_data and all(map(placeholders.is_small, shapes.each_layout(layouts))):
+            with suppress(NotImplementedError):  # the CPU lacks some of CUDA's dtypes
+                return self._compute(traits, args, kwargs, to_gpu), known
+        if layouts is not None:
+            return placeholders.results(operator, args, kwargs, layouts), Values.NONE
+        result = placeholders.results_of_unknown_shape(operator, args, kwargs)
+        if result is None:
+            raise InputError(
+                f"The virtual GPU cannot follow `{operator}` ({users_line()}): the size of its "
+                "result is not known without values. Try a small model with `values=True`."
+            )
+        return result, Values.MADE_UP
+
+    def _compute(self, traits: Traits, args: Any, kwargs: dict[str, Any], to_gpu: bool) -> Any:
+        if traits.is_random and to_gpu and kwargs.get("generator") is None:
+            with self.random_numbers():
+                return traits.kernel(*args, **kwargs)
+        return traits.kernel(*args, **kwargs)
+
+    @contextmanager
+    def random_numbers(self) -> Iterator[None]:
+        """A GPU has its own stream of random numbers, which does not advance the CPU's."""
+        default = torch.default_generator
+        state = default.get_state()
+        default.set_state(self.generator.get_state())
+        try:
+            yield
+        finally:
+            self.generator.set_state(default.get_state())
+            default.set_state(state)
+
+    def _read(self, operator: Any, args: Any, kwargs: dict[str, Any], known: Values) -> Any:
+        """For an operator that returns a Python number, as `item` and `equal` do."""
+        if known is not Values.REAL:
+            self.note_placeholder()
+        if on_gpu(args[0]) and operator is aten._local_scalar_dense.default:
+            self.ledger.offloaded_bytes += args[0].element_size()
+        return operator(*shapes.map_tensors(placeholders.placeholder, args), **kwargs)
+
+    def note_placeholder(self) -> None:
+        if "placeholder" not in self.ledger.notes:
+            note = self.ledger.notes["placeholder"] = (
+                "Tensors of this size have no values on a virtual GPU, so a loss, a metric or a "
+                f"generated token is a placeholder (first at {users_line()}). Code that "
+                "branches on one may take another path on a real GPU."
+            )
+            warnings.warn_explicit(note, UserWarning, *users_line())
+
+    def _note_shape(self, operator: Any, args: Any) -> None:
+        if operator is aten.index.Tensor:
+            deciding = [index for index in tensors_in(args[1]) if index.dtype == torch.bool]
+        elif operator in (aten.masked_select.default, aten._pack_padded_sequence.default):
+            deciding = [args[1]]
+        else:
+            deciding = tensors_in(args)
+        if any(tag_of(tensor).values for tensor in deciding):
+            self.ledger.notes.setdefault(
+                "shape",
+                f"The size of a tensor depends on values that are not known ({users_line()}). "
+                "A mask was taken to select everything, and choices such as a token's expert to "
+                "be spread evenly, so a real run may differ.",
+            )
+
+    def _check_devices(self, operator: Any, inputs: list[torch.Tensor]) -> None:
+        packet = operator.overloadpacket
+        if packet in _COPIES or (packet in _TAKE_CPU_TENSORS and on_gpu(inputs[0])):
+            return
+        if any(
+            tensor.dim() and tensor.numel() and not on_gpu(tensor)
+            for tensor in tensors_in(self.call.arguments)
+        ) and any(tensor.dim() and not on_gpu(tensor) for tensor in inputs):
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                "cuda:0 and cpu!"
+            )
+
+    def _written(self, tensor: torch.Tensor, known: Values) -> None:
+        degrade(tensor, known)
+        tag = tag_of(tensor)
+        if tag.on_gpu:
+            self.resized(tag, tensor.untyped_storage().nbytes())
+
+    def resized(self, tag: Tag, num_bytes: int) -> None:
+        if (old := tag.allocation) and old.requested_bytes != num_bytes:
+            tag.allocation = self._allocation(num_bytes, old.kind, old.dtype, old.shape)
+            self.ledger.free(old)
+
+    def _kind(self, moved: bool) -> Kind:
+        if self.phase == "forward" or torch.is_grad_enabled():
+            return "inputs" if moved else "activations"
+        return "temporary"
+
+    def allocate(self, tensor: torch.Tensor, kind: Kind) -> None:
+        """Puts the tensor's storage on the GPU."""
+        tag = own_tag(tensor)
+        if not tag.on_gpu:
+            size = tensor.untyped_storage().nbytes()
+            tag.allocation = self._allocation(size, kind, tensor.dtype, tensor.shape)
+            tag.ledger = self.ledger
+
+    def _allocation(self, num_bytes: int, kind: Kind, dtype: Any, shape: Any) -> Allocation:
+        allocation = Allocation(num_bytes, kind, users_line(), dtype, shape)
+        self.ledger.allocate(allocation)
+        return allocation
+
+    def _count_work(
+        self, operator: Any, traits: Traits, args: Any, result: Any, to_gpu: bool
+    ) -> None:
+        if traits.flops and to_gpu:
+            self.ledger.flops += traits.flops(args, result)
+        elif traits.flops:
+            self.ledger.cpu_flops += traits.flops(args, result)
+        elif operator.overloadpacket in _COPIES:
+            pairs = (result, args[0]) if operator is aten._to_copy.default else args[:2]
+            for target, source in zip(*(tensors_in([side]) for side in pairs), strict=False):
+                if on_gpu(source) and not on_gpu(target):
+                    self.ledger.offloaded_bytes += target.nbytes
+
+
+def _with_final_shape(tensor: torch.Tensor) -> torch.Tensor:
+    """A product of batches is made flat and then reshaped. The user knows only the second shape."""
+    if allocation := tag_of(tensor).allocation:
+        allocation.shape = tensor.shape
+    return tensor
+
+
+def _takes_buffer(operator: Any, args: Any, result: Any) -> bool:
+    """Whether CUDA's kernel has a buffer of its own, as large as its first argument."""
+    if operator in (aten.mse_loss.default, aten.smooth_l1_loss.default):
+        return args[0].numel() > 1 and not result.dim()  # each element's loss, before the mean
+    return operator is aten._softmax_backward_data.default and args[0].numel() > 0  # grad * output
+
+
+def _makes_weight(args: Any) -> bool:
+    """A model is built on the CPU before it moves, and a large one must not fill the RAM."""
+    return not tensors_in(args) and inside_constructor_of(torch.nn.Module)
+
+
+def _indexes_by_position(operator: Any, args: Any) -> bool:
+    return operator is aten.index.Tensor and all(
+        index.dtype != torch.bool for index in tensors_in(args[1])
+    )
+
+
+def _lacks_meta_kernel(error: Exception) -> bool:
+    signs = ("meta tensor", "fake impl", "data-dependent")
+    return isinstance(error, NotImplementedError) or any(s in str(error).lower() for s in signs)
