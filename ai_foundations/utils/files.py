@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from ai_foundations.utils.errors import InputError
@@ -14,13 +15,12 @@ def decode_as(data: bytes, legacy: str) -> tuple[str, str]:
     """
     import logging
 
-    from bs4 import UnicodeDammit
+    from bs4 import UnicodeDammit  # slow to import
 
     logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns about an empty file
     # Latin-1 takes any bytes, so no statistical detector is asked. They misread short lists.
     read = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), legacy, "latin-1"])
-    text = (read.unicode_markup or "").lstrip("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n"), read.original_encoding or "utf-8"
+    return re.sub(r"\r\n?", "\n", read.unicode_markup or ""), read.original_encoding or "utf-8"
 
 
 def decode(data: bytes) -> str:
@@ -30,7 +30,10 @@ def decode(data: bytes) -> str:
 
 def read_text(path: Path, limit: int) -> str:
     """The text of a user's file, which may hold at most `limit` bytes."""
-    return decode(read_bytes(path, limit))
+    data = read_bytes(path, limit)
+    if path.suffix == ".json":  # always Unicode, so this is how `json.loads` reads it too
+        return data.decode(json.detect_encoding(data), errors="replace")
+    return decode(data)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

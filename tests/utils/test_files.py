@@ -1,4 +1,7 @@
 import errno
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +30,21 @@ def test_a_text_too_short_for_statistics_is_read_right_and_quietly(text, encodin
 @pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32-be", "utf-32-le"])
 def test_a_byte_order_mark_is_obeyed(encoding):
     assert decode("\ufeff李伟".encode(encoding)) == "李伟"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_json_file_gives_its_sizes_however_it_was_saved(encoding, tmp_path):
+    (path := tmp_path / "config.json").write_bytes('{"by": "Zoë",\r\n"n": 2}'.encode(encoding))
+    assert json.loads(read_text(path, 100))["n"] == 2
+
+
+def test_a_json_file_is_read_without_the_decoding_library(tmp_path):
+    (tmp_path / "config.json").write_text('{"by": "Zoë"}', encoding="utf-8")
+    code = (
+        "import pathlib, sys; from ai_foundations.utils.files import read_text;"
+        "read_text(pathlib.Path('config.json'), 100); sys.exit('bs4' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
 
 @given(st.binary())
