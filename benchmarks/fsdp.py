@@ -30,9 +30,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from ai_foundations.memory import Workload, estimate, load_model
-from ai_foundations.memory.planning.scripts.source import Script
-from ai_foundations.memory.planning.scripts.training import chunked_loss
+from ai_foundations.memory import Workload, estimate, find_gpu, load_model
+from ai_foundations.memory.planning.scripts import PlannedStep, render
 
 # The estimator's FSDP code was written against other presets than these.
 MODELS = (
@@ -147,8 +146,9 @@ def trace(source, options, wrapping):
     if workload.checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if workload.chunked_loss:
-        chunked_loss(script := Script(), load_model(source), workload)
-        exec(script.text(), {"model": model.get_base_model() if workload.lora_rank else model})
+        step = PlannedStep(source, find_gpu("H100"), load_model(source), workload, 1)
+        names = {"torch": torch, "model": model.get_base_model() if workload.lora_rank else model}
+        exec(render("chunked_loss", step), names)
     module = type(model.get_decoder()).__module__
     with ExitStack() as stack:
         dist.init_process_group("fake", rank=0, world_size=workload.gpus, store=FakeStore())

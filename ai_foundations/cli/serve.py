@@ -21,6 +21,9 @@ from ai_foundations.memory.planning.serving import SERVING_OPTIONS, serve
 @click.option(
     "--utilization", default=0.9, show_default=True, help="The share of each GPU that is used."
 )
+@click.option(
+    "--batched-tokens", default=8192, show_default=True, help="The most tokens read in one pass."
+)
 @some_options(SERVING_OPTIONS)
 @json_option
 def command(model: str, gpu: str, as_json: bool, **options: Any) -> None:

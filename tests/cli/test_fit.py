@@ -43,7 +43,7 @@ def test_inference_also_sizes_a_server():
     assert " ".join(serving) == (
         "model gpu seq_len sequences utilization cache_bytes_per_token cache_bytes_per_sequence "
         "weights_bytes working_bytes cache_room_bytes tensor_parallel replicas max_sequences "
-        "max_sequences_uncapped fewest_gpus warnings command gpus fits"
+        "max_sequences_uncapped fewest_gpus warnings command plans gpus fits"
     )
     assert (serving["sequences"], serving["fewest_gpus"]) == (16, 2)
     assert "As a server" in fit(line).output

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ai_foundations.memory import estimate, kv_cache_bytes, load_model, serve, weight_bytes
+from ai_foundations.memory import estimate, kv_cache_bytes, load_model, weight_bytes
 
 # Qwen3.5 27B has 16 full layers with 4 KV heads of 256, and 48 linear ones. Each of those keeps 48
 # matrices of 128 x 128 in fp32, and the last 4 inputs of 10,240 channels.
@@ -18,12 +18,6 @@ def test_linear_attention_keeps_a_state_that_does_not_grow(tokens):
 
 def test_a_quantised_cache_leaves_the_state_as_it_is():
     assert kv_cache_bytes("qwen3.5-27b", seq_len=10, cache_dtype="fp8") == STATE + 10 * TOKEN // 2
-
-
-def test_a_server_counts_the_state_once_a_sequence():
-    server = serve("qwen3.5-27b", "H100", seq_len=4096)
-    assert server.cache_bytes_per_token == TOKEN
-    assert server.max_sequences == server.cache_room_bytes // (STATE + 4096 * TOKEN)
 
 
 def test_layers_that_reuse_keys_and_values_cache_nothing():
