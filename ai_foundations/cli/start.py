@@ -22,13 +22,13 @@ def command(folder: Path, no_browser: bool, port: int | None) -> None:
     from ai_foundations.course.cells import START_PAGE
     from ai_foundations.server import app
     from ai_foundations.server.folder import Folder
-    from ai_foundations.server.ports import claimed_port, when_listening
 
     if folder == Path("my-labs") and Path(START_PAGE).exists():
         folder = Path()  # the learner is already inside their labs
-    with claimed_port(port) as port:
-        labs, token = Folder(folder), app.new_token()
-        click.echo("\n".join(labs.prepare()))
-        ready = f"JupyterLab is at\n\n    {app.address(port, token)}\n\n"
-        when_listening(port, lambda: click.echo(f"{ready}Press Ctrl+C twice here to stop it."))
-        app.run_jupyterlab(labs, port, token, browser=not no_browser)
+    labs = Folder(folder)
+    click.echo("\n".join(labs.prepare()))
+    app.run_jupyterlab(labs, port, browser=not no_browser, announce=_announce)
+
+
+def _announce(address: str) -> None:
+    click.echo(f"JupyterLab is at\n\n    {address}\n\nPress Ctrl+C twice here to stop it.")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,11 @@ from jupyterlab.labapp import LabApp
 
 from ai_foundations.course.cells import START_PAGE
 from ai_foundations.server.folder import Folder
-from ai_foundations.server.ports import LOOPBACK
 from ai_foundations.utils import tracebacks
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.programs import put_scripts_on_path
 
+_LOOPBACK = "127.0.0.1"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
@@ -51,37 +52,43 @@ class Kernels(AsyncMappingKernelManager):
         return await super().start_kernel(**kwargs)
 
 
-def address(port: int, token: str) -> str:
-    """Where a browser finds the start page. `reset` keeps an old tab from opening before it."""
-    return f"http://{LOOPBACK}:{port}/lab/tree/{START_PAGE}?token={quote(token)}&reset"
+def run_jupyterlab(
+    folder: Folder, port: int | None, browser: bool, announce: Callable[[str], None]
+) -> None:
+    """Serves the folder until the learner stops it, and calls `announce` with its address.
 
-
-def new_token() -> str:
-    """The secret that lets a browser in."""
-    return os.environ.get("JUPYTER_TOKEN") or secrets.token_hex(24)
-
-
-def run_jupyterlab(folder: Folder, port: int, token: str, browser: bool) -> None:
-    """Serves the folder until the learner stops it."""
-    # Settings given here outrank the user's Jupyter configuration, which might open the server
-    # up. It runs in this process, so that no other user can read the token in a command line.
+    Without a `port`, Jupyter finds a free one.
+    """
     put_scripts_on_path()  # for `ai-foundations check` in JupyterLab's terminal
     os.chdir(folder.path)
     Contents.folder = folder
-    LabApp.launch_instance(
-        argv=[
-            f"--ServerApp.ip={LOOPBACK}",
-            f"--ServerApp.port={port}",
-            "--ServerApp.port_retries=0",
-            f"--ServerApp.root_dir={folder.path}",
-            f"--ServerApp.open_browser={browser}",
-            "--ServerApp.allow_root=True",
-            "--ServerApp.log_level=ERROR",
-            f"--ServerApp.contents_manager_class={__name__}.Contents",
-            f"--ServerApp.kernel_manager_class={__name__}.Kernels",
-            f"--IdentityProvider.token={token}",
-            f"--LabApp.default_url=/lab/tree/{START_PAGE}?reset",
-            f"--LabApp.app_settings_dir={Path(__file__).with_name('settings')}",
-            f"--LabApp.extra_labextensions_path={Path(__file__).with_name('extensions')}",
-        ]
-    )
+    token = os.environ.get("JUPYTER_TOKEN") or secrets.token_hex(24)
+    # Settings given here outrank the user's Jupyter configuration, which might open the server
+    # up. It runs in this process, so that no other user can read the token in a command line.
+    settings = [
+        f"--ServerApp.ip={_LOOPBACK}",
+        f"--ServerApp.root_dir={folder.path}",
+        f"--ServerApp.open_browser={browser}",
+        "--ServerApp.allow_root=True",
+        "--ServerApp.log_level=ERROR",
+        f"--ServerApp.contents_manager_class={__name__}.Contents",
+        f"--ServerApp.kernel_manager_class={__name__}.Kernels",
+        f"--IdentityProvider.token={token}",
+        f"--LabApp.default_url=/lab/tree/{START_PAGE}?reset",
+        f"--LabApp.app_settings_dir={Path(__file__).with_name('settings')}",
+        f"--LabApp.extra_labextensions_path={Path(__file__).with_name('extensions')}",
+    ]
+    if port:
+        settings += [f"--ServerApp.port={port}", "--ServerApp.port_retries=0"]
+    try:
+        server = LabApp.initialize_server(settings)
+    except SystemExit:
+        if not port:
+            raise
+        raise InputError(
+            f"JupyterLab cannot use port {port}. Choose another with --port."
+        ) from None
+    # `reset` keeps an old tab from opening before the start page.
+    page = f"lab/tree/{START_PAGE}?token={quote(token)}&reset"
+    server.io_loop.add_callback(announce, f"{server.connection_url}{page}")
+    server.start()

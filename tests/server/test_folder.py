@@ -11,7 +11,6 @@ from ai_foundations.cli import main
 from ai_foundations.course import find_lab
 from ai_foundations.course.export import lab_notebook
 from ai_foundations.server.folder import Folder
-from ai_foundations.server.ports import claimed_port
 
 LAB_1, PAGE = "lab01_estimate_memory.ipynb", "start_here.ipynb"
 NEWER = f"lab01_estimate_memory_v{__version__}.ipynb"
@@ -89,15 +88,9 @@ def test_what_a_learner_wrote_on_the_start_page_is_kept(tmp_path):
         assert page(tmp_path)[1:] == [cell.source for cell in saved.cells]
 
 
-def test_two_starts_at_once_take_different_ports():
-    with claimed_port(None) as first, claimed_port(None) as second:
-        assert first != second
-
-
 @pytest.mark.needs("jupyterlab")
 def test_start_inside_the_labs_opens_the_same_labs(tmp_path, monkeypatch):
     served = []
-    monkeypatch.setattr("ai_foundations.server.ports.when_listening", lambda *_: None)
     monkeypatch.setattr(
         "ai_foundations.server.app.run_jupyterlab", lambda labs, *_, **__: served.append(labs.path)
     )
