@@ -361,7 +361,9 @@ EXERCISES = [
             Mistake(
                 "whole batch alive",
                 lambda effective_batch, pieces, state_bytes, gradient_bytes, sequence_bytes: (
-                    state_bytes + (pieces > 1) * gradient_bytes + effective_batch * sequence_bytes
+                    state_bytes
+                    + (gradient_bytes if pieces > 1 else 0)
+                    + effective_batch * sequence_bytes
                 ),
                 "You hold the activations of the whole effective batch. Each micro-batch's are "
                 "freed by its own backward pass, before the next one starts.",
@@ -369,7 +371,7 @@ EXERCISES = [
             Mistake(
                 "pieces taken for the micro-batch",
                 lambda pieces, state_bytes, gradient_bytes, sequence_bytes, **_: (
-                    state_bytes + (pieces > 1) * gradient_bytes + pieces * sequence_bytes
+                    state_bytes + (gradient_bytes if pieces > 1 else 0) + pieces * sequence_bytes
                 ),
                 "You read `pieces` as the size of a micro-batch. It says how many there are: "
                 "12 sequences in 4 pieces go through 3 at a time.",

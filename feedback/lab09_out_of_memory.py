@@ -73,7 +73,11 @@ def wrong_causes(requested: int, capacity: int, free: int, cached: int, outside:
         "no shortfall, and the cache first": cache_first(requested),
         "cache taken off the shortfall": blame(most >= short - cached),
         "suspects set aside twice": answers.likely_cause(
-            requested, capacity, free, cached * (cached >= 0.03 * capacity), max(0, outside - 1536)
+            requested,
+            capacity,
+            free,
+            cached if cached >= 0.03 * capacity else 0,
+            max(0, outside - 1536),
         ),
         "never full": blame(True),
         "always too large": "too_large",

@@ -29,8 +29,13 @@ def command(
 
     if not html:
         copied = export(folder, solved, colab, install_from, labs)
-        words = ["ai-foundations", "export", str(folder), *["--solved"] * solved]
-        words += ["--install-from", install_from] if install_from else ["--colab"] * colab
+        words = ["ai-foundations", "export", str(folder)]
+        if solved:
+            words.append("--solved")
+        if install_from:
+            words += ["--install-from", install_from]
+        elif colab:
+            words.append("--colab")
         click.echo("\n".join(copied.lines(shlex.join(words))))
         return
     if solved or install_from is not None or labs:

@@ -14,7 +14,7 @@ from ai_foundations.course.content import (
     solutions_file,
     source_of,
 )
-from ai_foundations.course.recorded import without_answers
+from ai_foundations.course.hand_outs import without_answers
 from ai_foundations.feedback.exercises import Lab
 
 

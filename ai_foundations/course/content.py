@@ -4,7 +4,6 @@ An instructor's files lie in the `content/` folder of their course. One with a `
 lab. Any other adds its exercises to our lab of the same number.
 """
 
-import builtins
 import linecache
 import traceback
 from collections.abc import Mapping
@@ -13,12 +12,12 @@ from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import MappingProxyType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ai_foundations.course.answers import Answer, read_answers
 from ai_foundations.feedback.exercises import Exercise, Lab
+from ai_foundations.feedback.expected import original_modules
 from ai_foundations.feedback.kinds.pytorch.exercise import Sources
-from ai_foundations.utils import formatting
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import read_text
 from ai_foundations.utils.notebooks import read_notebook
@@ -33,7 +32,6 @@ CONTENT = PACKAGE / "content" if (PACKAGE / "content").is_dir() else PACKAGE.par
 CARRIED = CONTENT / "own"  # where a hand-out or an autograder keeps the instructor's files
 HEADING = ("TITLE", "MINUTES", "TEACHES")
 _MOST_BYTES = 5 * 1024**2
-_BUILT_INS = dict(vars(builtins))
 
 
 def own_folder(course: Path | None) -> Path:
@@ -86,20 +84,12 @@ def _module(path: Path, _revision: tuple[str, ...]) -> ModuleType:
     spec = spec_from_file_location(f"{path.parent.name}.{path.stem}", path)
     assert spec and spec.loader
     module = module_from_spec(spec)
-    names = vars(module)
-    names["__builtins__"] = _BUILT_INS | {"__import__": _import}
-    if is_own(path):
-        _run_own_file(path, module)
-    else:
-        spec.loader.exec_module(module)
-    names |= {name: _private(each) for name, each in names.items() if isinstance(each, ModuleType)}
+    with original_modules():
+        if is_own(path):
+            _run_own_file(path, module)
+        else:
+            spec.loader.exec_module(module)
     return module
-
-
-def _import(name: str, *context: Any) -> ModuleType:
-    """Imports as usual, except that `from math import ceil` gets the real `ceil`."""
-    module = __import__(name, *context)
-    return _private(module) if name == "math" else module
 
 
 def _run_own_file(path: Path, module: ModuleType) -> None:
@@ -115,18 +105,6 @@ def _run_own_file(path: Path, module: ModuleType) -> None:
         line = lines[-1] if lines else getattr(error, "lineno", 1)
         problem = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
         raise InputError(f"Line {line} of {path} fails with {problem}") from error
-
-
-@cache
-def _private(module: ModuleType) -> ModuleType:
-    """A copy of a module, so that a notebook which changes the original changes no reference."""
-    if module.__name__ in ("math", formatting.__name__) and module.__spec__ and module.__loader__:
-        copy = module_from_spec(module.__spec__)  # loaded afresh, in case it was changed already
-        module.__loader__.exec_module(copy)  # type: ignore[attr-defined]
-    else:
-        copy = ModuleType(module.__name__)
-        vars(copy).update(vars(module))
-    return copy
 
 
 def reference_answers(feedback_file: str) -> ModuleType:

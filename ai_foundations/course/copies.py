@@ -35,7 +35,8 @@ class Copied:
 
 
 def _named(labs: list[Lab]) -> str:
-    return f"lab{'s' * (len(labs) > 1)} {', '.join(str(lab.number) for lab in labs)}"
+    numbers = ", ".join(str(lab.number) for lab in labs)
+    return f"labs {numbers}" if len(labs) > 1 else f"lab {numbers}"
 
 
 def saved_labs(paths: Iterable[Path]) -> Iterator[NotebookNode]:

@@ -10,7 +10,6 @@ from ai_foundations.course.cells import EXPLORER_PAGE, START_PAGE, role_of
 from ai_foundations.course.content import KEY, all_labs, answers_of, notebook_path, shipped_notebook
 from ai_foundations.course.copies import Copied, copy_labs, labs_to_write, saved_labs
 from ai_foundations.course.install_cell import install_cell
-from ai_foundations.course.start_page import write_start_page as write_start_page
 from ai_foundations.feedback.exercises import Lab
 from ai_foundations.utils.errors import InputError
 
@@ -72,12 +71,12 @@ def export(
     paths = {lab: folder / notebook_path(lab).name for lab in all_labs()}
     labs = labs_to_write(paths, numbers, is_first_time=not any(saved_labs(paths.values())))
     beside = [path.name for lab, path in paths.items() if lab in labs or path.exists()]
+    if colab or install_from:  # Colab opens one file
+        beside = []
 
     def make(lab: Lab) -> NotebookNode:
         made = lab_notebook(lab, solved, colab, install_from)
-        replace_dead_links(
-            made, beside=() if colab or install_from else beside
-        )  # Colab opens one file
+        replace_dead_links(made, beside)
         return made
 
     return copy_labs(paths, labs, make)

@@ -28,7 +28,7 @@ from ai_foundations.course.export import (
 from ai_foundations.course.start_page import INTRODUCTION, explorer_page
 from ai_foundations.display.markup import card
 from ai_foundations.feedback.exercises import Lab
-from ai_foundations.feedback.hints import folded_help
+from ai_foundations.feedback.verdict import folded_help
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import write_if_absent
 from ai_foundations.utils.notebooks import notebook_text

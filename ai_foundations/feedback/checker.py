@@ -1,19 +1,19 @@
 """The `feedback` object of a notebook: checks, hints, solutions and progress for one lab."""
 
+import linecache
 import os
+import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ai_foundations.display.markup import card, prose
 from ai_foundations.display.output import notebook_shell, say, show, wrapped
 from ai_foundations.feedback.diagnosis.search import search
 from ai_foundations.feedback.exercises import Exercise, Lab
-from ai_foundations.feedback.hints import folded_help, folded_solution
-from ai_foundations.feedback.naming import names_given
 from ai_foundations.feedback.progress import Progress
 from ai_foundations.feedback.stale_answers import CellRuns, saved_passes
-from ai_foundations.feedback.verdict import NotRun, Status, Verdict
+from ai_foundations.feedback.verdict import NotRun, Status, Verdict, folded_help, folded_solution
 from ai_foundations.utils import tracebacks
 from ai_foundations.utils.errors import did_you_mean
 
@@ -50,7 +50,7 @@ class Checker:
 
     def check(self, answer: Any, name: str | None = None) -> Verdict:
         """Shows and returns the verdict on an answer. A value needs its exercise's name."""
-        verdict = self._judge(answer, name or names_given([answer], self.exercises)[0])
+        verdict = self._judge(answer, name or self._names_of([answer])[0])
         if exercise := self.exercises.get(verdict.exercise):
             if os.environ.get("NBGRADER_EXECUTION") == "validate" and exercise.points:
                 _raise_unless_passed(verdict)  # nbgrader's Validate button sees only errors
@@ -60,7 +60,7 @@ class Checker:
 
     def require(self, answer: Any, name: str | None = None, seed: int | str = 0) -> Verdict:
         """Like `check`, but raises unless the answer is right, which is what nbgrader marks by."""
-        verdict = self._judge(answer, name or names_given([answer], self.exercises)[0], seed)
+        verdict = self._judge(answer, name or self._names_of([answer])[0], seed)
         exercise = self.exercises.get(verdict.exercise)
         if exercise and not verdict.passed and notebook_shell():
             show("", card(folded_help(exercise.hints, self._solutions.get(exercise.name))))
@@ -71,7 +71,7 @@ class Checker:
     def ready(self, *functions: Any, **values: Any) -> bool:
         """Whether these answers are all right. If not, says which ones the cell is waiting for."""
         named = [
-            *zip(names_given(functions, self.exercises), functions, strict=True),
+            *zip(self._names_of(functions), functions, strict=True),
             *values.items(),
         ]
         verdicts = [
@@ -112,6 +112,22 @@ class Checker:
     def progress(self) -> None:
         """Shows each exercise as passed, tried or untouched, and what comes next."""
         self._progress().show()
+
+    def _names_of(self, answers: Sequence[Any]) -> list[str | None]:
+        """For each answer, the exercise under whose name the caller keeps it, if there is one.
+
+        A lambda, a decorated function and a second name for a function have another `__name__`.
+        """
+        caller = sys._getframe(2)
+        variables = {**caller.f_globals, **caller.f_locals}
+        line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+        # One function may answer two exercises. Then the one that the call mentions is meant.
+        unused = sorted((n for n in self.exercises if n in variables), key=lambda n: n not in line)
+        names: list[str | None] = []
+        for answer in answers:
+            names.append(next((name for name in unused if variables[name] is answer), None))
+            unused = [name for name in unused if name not in names]
+        return names
 
     def _has_passed(self, answer: Any, name: Any) -> bool:
         name = _name_of(name or answer)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
+from ai_foundations.feedback.expected import Expected
 from ai_foundations.feedback.inputs import Cases
 from ai_foundations.feedback.observing.calling import observe
 from ai_foundations.feedback.observing.record import Code, Observation
@@ -13,11 +14,8 @@ from ai_foundations.feedback.values import BLANK, written
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
 from ai_foundations.utils.errors import InputError
 
-if TYPE_CHECKING:
-    from ai_foundations.feedback.expected import Expected
-
 # Looks for the bugs in a wrong answer. It runs the answer's code, so a grader gives its own.
-Search = Callable[["Expected", Code], Mapping[str, Any]]
+Search = Callable[[Expected, Code], Mapping[str, Any]]
 
 
 class CourseError(RuntimeError):
@@ -137,7 +135,7 @@ class Lab:
     def libraries(self) -> tuple[str, ...]:
         """What its checks need beyond the base install."""
         others = (name for exercise in self.exercises.values() for name in exercise.libraries)
-        return ("torch",) * self.needs_torch + tuple(dict.fromkeys(others))
+        return tuple(dict.fromkeys(["torch", *others] if self.needs_torch else others))
 
     @property
     def time_factor(self) -> int:

@@ -1,8 +1,10 @@
 """What the checker knows about a function exercise, as recorded results and not as code."""
 
 import ast
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +14,11 @@ from ai_foundations.feedback.inputs import Call
 from ai_foundations.feedback.observing.code import read_code
 from ai_foundations.feedback.observing.program import Edit, Program
 from ai_foundations.feedback.values import as_data, is_number
+from ai_foundations.utils import formatting
 
 Column = Sequence[Any]  # one value for each call
 _SIZE_OF_A_SHARE = 14  # large, since the whole of the reference goes into it
+_ORIGINALS = [(vars(module), dict(vars(module))) for module in (math, formatting)]
 
 
 class Intermediate(NamedTuple):
@@ -60,6 +64,27 @@ class Expected:
             for row in others
             if results.get(first) != results.get(row) and self.expected[first] != self.expected[row]
         }
+
+
+@contextmanager
+def original_modules() -> Iterator[None]:
+    """Sets aside a notebook's changes to the modules that our formulas share with it.
+
+    After `formatting.bytes_to_gb = ...`, a wrong answer would otherwise agree with the reference.
+    """
+    changed = [
+        (names, name, original, names.get(name))
+        for names, originals in _ORIGINALS
+        for name, original in originals.items()
+        if names.get(name) is not original
+    ]
+    for names, name, original, _ in changed:
+        names[name] = original
+    try:
+        yield
+    finally:
+        for names, name, _, theirs in changed:
+            names[name] = theirs
 
 
 def result_of(function: Callable[..., Any], names: Sequence[str], call: Call) -> Any:

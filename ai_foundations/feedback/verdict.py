@@ -1,10 +1,12 @@
-"""What the checker concludes about one answer."""
+"""What the checker concludes about one answer, and the card that shows it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from html import escape
 from typing import NamedTuple
 
-from ai_foundations.display.markup import Tone, card, prose
+from ai_foundations.display.markup import Tone, card, code_block, fold, prose
 from ai_foundations.display.output import notebook_shell, show
 
 
@@ -105,3 +107,16 @@ class NotRun(Verdict):
     @property
     def _headline(self) -> str:
         return f"Run the cell of `{self.exercise}` first."
+
+
+def folded_solution(label: str, solution: str | None) -> str:
+    """The solution under `label`, or nothing where the course withholds it."""
+    return fold(label, code_block(escape(solution))) if solution else ""
+
+
+def folded_help(hints: Sequence[str], solution: str | None) -> str:
+    """The first hint, which holds the next, and so on. The last holds the solution."""
+    html = folded_solution("Show the solution", solution)
+    for number, hint in reversed(list(enumerate(hints, 1))):
+        html = fold(f"Hint {number} of {len(hints)}", f"<div>{prose(hint)}</div>{html}")
+    return html

@@ -24,7 +24,7 @@ class Config:
 GEMMA_SIZE = Config(262_208, 2560, 10_240, 34, 8, 4, 256, 2048)
 
 
-class Attention(nn.Module):
+class SelfAttention(nn.Module):
     def __init__(self, c: Config) -> None:
         super().__init__()
         self.head_dim, self.group = c.head_dim, c.num_heads // c.num_kv_heads
@@ -55,10 +55,10 @@ class MLP(nn.Module):
         return self.down(F.gelu(self.gate(x)) * self.up(x))
 
 
-class Layer(nn.Module):
+class TransformerLayer(nn.Module):
     def __init__(self, c: Config) -> None:
         super().__init__()
-        self.attention_norm, self.attention = nn.RMSNorm(c.hidden_size), Attention(c)
+        self.attention_norm, self.attention = nn.RMSNorm(c.hidden_size), SelfAttention(c)
         self.mlp_norm, self.mlp = nn.RMSNorm(c.hidden_size), MLP(c)
 
     def forward(self, x: Tensor) -> Any:  # [batch, length, hidden], in and out
@@ -71,7 +71,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(c.vocab_size, c.hidden_size)
         self.positions = nn.Embedding(c.max_length, c.hidden_size)
-        self.layers = nn.ModuleList(Layer(c) for _ in range(c.num_layers))
+        self.layers = nn.ModuleList(TransformerLayer(c) for _ in range(c.num_layers))
         self.norm = nn.RMSNorm(c.hidden_size)
         self.head = nn.Linear(c.hidden_size, c.vocab_size, bias=False, device="meta")
         self.head.weight = self.embedding.weight  # one matrix serves both, as in Gemma

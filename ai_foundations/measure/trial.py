@@ -1,10 +1,14 @@
 """Runs an answer to a PyTorch exercise on a virtual GPU, and gives plain data about the run."""
 
+import logging
+import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import islice, pairwise
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,6 +22,7 @@ _MOST_PARTS = 200
 _TIMELINE_POINTS = 60
 _LINES_KEPT = 3
 _BLOCK_BYTES = 512  # the allocator rounds every tensor up to a multiple of this
+_Description = TypeVar("_Description")
 
 
 class Objection(Exception):
@@ -29,7 +34,7 @@ class Trial:
 
     def __init__(self, gpu: VirtualGpu) -> None:
         self.gpu = gpu
-        self.figures: dict[str, Any] = {"signs": []}
+        self.figures: dict[str, Any] = {"signs": [], "results": {}}
         self._caller = users_line()  # the line that asked for the check holds the driver's tensors
 
     @contextmanager
@@ -127,31 +132,62 @@ def _sketch(value: Any) -> tuple[str, list[float]]:
     return f"{kind} of shape {list(value.shape)}", sums.tolist()
 
 
-def run_trial(
-    drive: Callable[[Trial], Mapping[str, Any]],
-    gpu: str,
-    seed: int,
-    limits: AbstractContextManager[Any],
-) -> dict[str, Any]:
-    """The figures of one run, and a sketch of each result. PyTorch is left as it was.
+def _sketches(results: Mapping[str, Any]) -> dict[str, Any]:
+    with untraced(), torch.no_grad():
+        return {
+            name: [[at, *_sketch(x)] for at, x in islice(_parts(value), _MOST_PARTS)]
+            for name, value in results.items()
+        }
 
+
+@contextmanager
+def _in_a_scratch_folder() -> Iterator[None]:
+    """Contains the side effects of libraries such as `Trainer`: new folders, and logging."""
+    folder, level = Path.cwd(), logging.root.manager.disable
+    with TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        logging.disable(logging.ERROR)
+        try:
+            yield
+        finally:
+            logging.disable(level)
+            os.chdir(folder)
+
+
+def run_trial(
+    drive: Callable[[Trial], Mapping[str, Any] | None],
+    card: str,
+    seed: int,
+    values: bool,
+    limits: AbstractContextManager[Any],
+    describe: Callable[[BaseException], _Description],
+) -> tuple[dict[str, Any], _Description | None]:
+    """The figures of one run with a sketch of each result, and `describe` of any error.
+
+    Without `values` the run is at a real model's size, and all of it is measured, however it ends.
     `limits` surround only the driver, so that they cannot interrupt the closing of the GPU.
+    PyTorch is left as it was.
     """
+    crash = None
     with (
+        nullcontext() if values else _in_a_scratch_folder(),
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
-        virtual_gpu(gpu, values=True) as virtual,
+        virtual_gpu(card, values=values) as gpu,
     ):
         torch.manual_seed(seed)
-        trial = Trial(virtual)
-        try:
-            with limits:
-                results = drive(trial)
-                with untraced(), torch.no_grad():
-                    trial.figures["results"] = {
-                        name: [[at, *_sketch(x)] for at, x in islice(_parts(value), _MOST_PARTS)]
-                        for name, value in results.items()
-                    }
-        except Objection as objection:
-            trial.figures["objection"] = str(objection)[:300]
-    return trial.figures
+        trial = Trial(gpu)
+        with nullcontext() if values else trial.measure():
+            try:
+                with limits:
+                    trial.figures["results"] = _sketches(drive(trial) or {})
+            except Objection as objection:
+                trial.figures["objection"] = str(objection)[:300]
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                crash = describe(error)
+    if gpu.failure:
+        trial.figures["requested_bytes"] = gpu.failure.requested_bytes
+        trial.figures["free_bytes"] = gpu.failure.free_bytes
+    return trial.figures, crash

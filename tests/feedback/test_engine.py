@@ -9,6 +9,7 @@ import pytest
 from ai_foundations import load_lab
 from ai_foundations.feedback import Exercise, Lab, Status, Verdict
 from ai_foundations.feedback.checker import Checker
+from ai_foundations.feedback.inputs import Cases
 from ai_foundations.utils import formatting
 from tests.feedback.answering import check, define
 
@@ -25,7 +26,7 @@ needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no 
     ],
 )
 def test_code_that_an_alarm_cannot_stop_is_stopped(body, monkeypatch):
-    monkeypatch.setattr("ai_foundations.feedback.observing.isolation.TIME_LIMIT_SECONDS", -0.6)
+    monkeypatch.setattr("ai_foundations.feedback.observing.calling.TIME_LIMIT_SECONDS", -0.6)
     assert check("params", body).cause == "did not finish"
 
 
@@ -47,9 +48,12 @@ def test_a_check_inside_its_own_answer_is_named():
 def test_changing_a_module_changes_no_reference(monkeypatch):
     monkeypatch.setattr(formatting, "bytes_to_gb", lambda size: size / 1e9)
     monkeypatch.setattr(math, "ceil", math.floor)
-    assert load_lab(1).exercises["calculate_param_memory"].reference(2**30, 1) == 1
-    assert load_lab(5).exercises["segmented_bytes"].reference(10, 4, 1, 0) == 3
+    memory = load_lab(1).exercises["calculate_param_memory"]
+    segments = load_lab(5).exercises["segmented_bytes"]
+    assert memory.expected(Cases([(2**30, 1)], [])) == [1]
+    assert segments.expected(Cases([(10, 4, 1, 0)], [])) == [3]
     assert check("params", "return gb(p * b)").cause == "1e9 for 1024³"
+    assert (formatting.bytes_to_gb(1e9), math.ceil(1.5)) == (1, 1)  # the notebook keeps its own
 
 
 def test_an_answer_that_changes_its_argument_does_not_pass():

@@ -23,7 +23,7 @@ from ai_foundations.feedback import (
     judge,
     observe,
 )
-from ai_foundations.feedback.diagnosis.report import Attempt
+from ai_foundations.feedback.diagnosis.attempt import Attempt
 from ai_foundations.feedback.observing.guards import OutOfTime, time_limit
 from tests.labs.mutants import mutants
 

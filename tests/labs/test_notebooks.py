@@ -4,11 +4,11 @@ import re
 
 import nbformat
 
-from ai_foundations.course.build import build
 from ai_foundations.course.cells import role_of
 from ai_foundations.course.content import answers_of, notebook_path
 from ai_foundations.course.export import lab_notebook
 from tests.labs.running import each_lab, each_lab_that_can_run, execute, outputs, shown_text
+from tools.build_notebooks import build
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -16,7 +16,7 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 @each_lab
 def test_the_committed_notebook_is_what_the_sources_build(lab):
     committed = notebook_path(lab).read_text(encoding="utf-8")
-    assert committed == build(lab), "stale: run `python -m ai_foundations.course.build`"
+    assert committed == build(lab), "stale: run `python -m tools.build_notebooks`"
     nbformat.validate(nbformat.reads(committed, nbformat.NO_CONVERT))
 
 

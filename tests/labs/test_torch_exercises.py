@@ -9,7 +9,6 @@ import pytest
 
 from ai_foundations.course import all_labs
 from ai_foundations.feedback import Observation, Status, TorchExercise, judge
-from ai_foundations.feedback.kinds.pytorch.recorded import saved_record
 
 pytestmark = [
     pytest.mark.needs("torch"),
@@ -24,7 +23,7 @@ pytestmark = [
     ),
 ]
 CLEAR = 1.08  # a budget is this far from every right route, and from every answer that is over it
-STALE = "run `python -m ai_foundations.course.record_runs NUMBER`"
+STALE = "run `python -m tools.record_runs NUMBER`"
 _cells = count()
 
 
@@ -53,7 +52,7 @@ def verdict_on(exercise, source, seed=0):
 def test_the_reference_and_two_other_routes_pass_with_room_to_spare(lab, exercise):
     routes = import_module(f"tests.labs.test_lab{lab.number}").ROUTES[exercise.name]
     assert len(routes) >= 2 and len(exercise.hints) >= 2
-    assert saved_record(exercise), STALE
+    assert exercise.saved_runs(), STALE
     for seed, source in [(0, exercise.reference.solved), *(("hidden", each) for each in routes)]:
         verdict, shares = verdict_on(exercise, source, seed)
         assert verdict.passed, f"{source}\n{verdict.message}"

@@ -1,9 +1,10 @@
-"""Describes a bug that `search` found, and underlines it in the learner's code."""
+"""The bugs that the search finds, and how each is described and underlined."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from ai_foundations.feedback.observing.tree import Span
+from ai_foundations.feedback.observing.program import Span
 from ai_foundations.feedback.verdict import Finding
 
 # Each says what kind of thing is wrong, and not what to write.
@@ -39,6 +40,39 @@ _KINDS = {
 }
 
 
+class Fix(NamedTuple):
+    """The kind of an edit, and the parts of the source that it changes."""
+
+    kind: str
+    marks: Sequence[Span]
+
+
+@dataclass(frozen=True)
+class Bug:
+    """One bug, with each edit that would fix it. `mistake` is the number of a known mistake."""
+
+    fixes: Sequence[Fix]
+    mistake: int | None = None
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """One or two bugs. With none, the answer's own named `values` on the call `example`."""
+
+    bugs: Sequence[Bug] = ()
+    case: str = ""  # the result that a missing `if` should give
+    example: int | None = None
+    values: Sequence[str] = ()
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "SearchResult":
+        """Reads what `asdict` gave. A search that was stopped gives no data at all."""
+        bugs = [
+            Bug([Fix(*fix) for fix in bug["fixes"]], bug["mistake"]) for bug in data.get("bugs", ())
+        ]
+        return cls(**{**data, "bugs": bugs})
+
+
 def marked_lines(source: str, marks: Sequence[Span]) -> list[str]:
     """Each line that has a marked part, with carets under that part."""
     shown, start = [], 0
@@ -53,11 +87,11 @@ def marked_lines(source: str, marks: Sequence[Span]) -> list[str]:
     return shown
 
 
-def describe(source: str, bug: Any, case: str, known: Finding | None) -> Finding:
-    """What to say of one bug, with its marked lines. `bug` and `case` are data from a search."""
-    kinds = list(dict.fromkeys(kind for kind, _ in bug if kind != "case"))
-    lines = marked_lines(source, [(start, end) for _, spans in bug for start, end in spans])
-    places = {marked[0] for _, spans in bug if (marked := marked_lines(source, spans))}
+def describe(source: str, bug: Bug, case: str, known: Finding | None) -> Finding:
+    """What to say of one bug, with its marked lines."""
+    kinds = list(dict.fromkeys(kind for kind, _ in bug.fixes if kind != "case"))
+    lines = marked_lines(source, [(start, end) for _, spans in bug.fixes for start, end in spans])
+    places = {marked[0] for _, spans in bug.fixes if (marked := marked_lines(source, spans))}
     where = "You can fix it in any one of these lines." if len(places) > 1 else ""
     if known:  # the author's words say what kind of thing is wrong
         where = where or "You can fix it in the marked part."

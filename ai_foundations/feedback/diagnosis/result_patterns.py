@@ -207,7 +207,7 @@ class Results:
             twins := {constant: name for constant, name in twins.items() if name in self._unread}
         ):
             return []
-        s = "s" * (len(twins) > 1)
+        s = "s" if len(twins) > 1 else ""
         message = (
             f"Your function uses the notebook's constant{s} {listed(twins)} and not its own "
             f"argument{s} {listed(map(str, twins.values()))}, so it ignores what it is given. "
@@ -249,7 +249,7 @@ class Results:
             )
             yield Finding(f"{', '.join(names)} hard-coded", message)
         else:
-            fact = " It is left out of the calculation." * math.isclose(stuck_at, 1)
+            fact = " It is left out of the calculation." if math.isclose(stuck_at, 1) else ""
             message = f"Your result does not change with {listed(names)}, and it should.{fact}"
             yield Finding(f"{', '.join(names)} ignored", message)
 

@@ -8,11 +8,14 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
 from itertools import islice, permutations, product
 from operator import attrgetter
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from ai_foundations.feedback.diagnosis import costs
+from ai_foundations.feedback.diagnosis.bugs import Bug, Fix, SearchResult
 from ai_foundations.feedback.diagnosis.syntax_edits import SyntaxEdits
 from ai_foundations.feedback.diagnosis.value_edits import ValueEdits
 from ai_foundations.feedback.expected import Expected
@@ -25,8 +28,8 @@ _BUDGET = 34_000  # calls
 _MOST_EDITS = 4500
 _PROBES = 4
 _EXACT = 1e-12  # as close as the same formula, written another way, comes in floats
-_TIE = 0.12  # repairs this close in cost are equally likely
-_KNOWN_MISTAKE = 1.4  # more than a usual edit, since it leaves one bug with no place
+_SHORT_DELETION = 8  # characters
+_SETBACK = 0.4  # an edit that takes the results this much further from the right ones is no fix
 _LAST_RESORT_SECONDS = 5  # for code that the counted limits do not stop
 # Edits that people need so often that it is no accident when one leads to a known mistake.
 _PLAIN = {"rounding", "case", "return", "order", "assignment", "condition", "function", "number"}
@@ -62,28 +65,28 @@ def _score(numbers: list[float], sizes: list[float], measure: Callable[[float], 
 
 def _cut_length(edit: Edit) -> int:
     """How much of the learner's code an edit deletes."""
-    return sum(end - start for start, end in edit.marks) * edit.kind.startswith("extra")
+    return sum(end - start for start, end in edit.marks) if edit.kind.startswith("extra") else 0
 
 
 def _together(*edits: Edit) -> float:
-    """The cost of two edits. Unlikely edits and long deletions can match by chance."""
+    """The cost of two edits."""
     return sum(
-        e.cost + 0.05 + max(e.cost - 1.25, 0) + max(_cut_length(e) - 16, 0) / 40 for e in edits
+        edit.cost
+        + costs.IN_A_PAIR
+        + max(edit.cost - costs.UNLIKELY, 0)
+        + max(_cut_length(edit) - costs.LONG_DELETION, 0) / costs.DELETION_SIZE
+        for edit in edits
     )
 
 
 def search(table: Expected, code: Code) -> dict[str, Any]:
-    """The bugs in a wrong answer, as data for `json.dumps`.
-
-    Each of `bugs` is a list of the edits that fix it, as a kind and its marks, and has its
-    known mistake's number or None in `mistakes`. If there are no bugs, `values` has the answer's
-    own named values on the call `example`.
-    """
+    """The `SearchResult` for a wrong answer, as JSON data, since a grader searches in a child."""
     try:
         with guards.quietly(), guards.time_limit(_LAST_RESORT_SECONDS):
-            return _Search(Program(code, table.calls), table).result()
+            found = _Search(Program(code, table.calls), table).result()
     except (guards.OutOfTime, ImportError, RecursionError, MemoryError):
-        return {}
+        found = SearchResult()
+    return asdict(found)
 
 
 class _Search:
@@ -101,9 +104,8 @@ class _Search:
                 )
         self._wrong = [r for r, got in self._results.items() if not matches(got, table.expected[r])]
         self._probes = self._spread(self._wrong)
-        # A known mistake explains itself, so there an unlikely repair would only mislead.
         self._is_known = self._mistake_made() is not None
-        self._ceiling = 1.9 if self._is_known else 3.45
+        self._ceiling = costs.MOST_FOR_KNOWN_MISTAKE if self._is_known else costs.MOST
 
     def _mistake_made(self, *edits: Edit) -> int | None:
         """The number of the known mistake that the answer is, with these edits."""
@@ -119,8 +121,8 @@ class _Search:
         before = [self._results[row] for row in self._probes]
         after = list(map(self._program.edited(edit), self._probes))
         is_constant = len(set(map(repr, self._results.values()))) == 1
-        is_setback = self._distance(after) > self._distance(before) + 0.4
-        is_doubtful = is_constant or is_setback or _cut_length(edit) > 16
+        is_setback = self._distance(after) > self._distance(before) + _SETBACK
+        is_doubtful = is_constant or is_setback or _cut_length(edit) > costs.LONG_DELETION
         return None if is_doubtful else self._mistake_made(edit)
 
     def _spread(self, rows: Sequence[int]) -> list[int]:
@@ -145,10 +147,12 @@ class _Search:
         self._case = cases[0]
         program.outside["_is_the_case"] = lambda: expected[program.index] == cases[0]
         at, margin = program.span(first.body[0])[0], " " * first.body[0].col_offset
-        is_handled = any(got == cases[0] for got in given)
         text = f"if _is_the_case(): return {cases[0]!r}\n{margin}"
-        stops = None in given
-        return [Edit(1.7 if is_handled else 0.85 if stops else 1.25, "case", (), ((at, at, text),))]
+        if cases[0] in given:
+            cost = costs.CASE_PARTLY_HANDLED
+        else:
+            cost = costs.CASE_THAT_FAILS if None in given else costs.CASE_NEVER_HANDLED
+        return [Edit(cost, "case", (), ((at, at, text),))]
 
     def _all_edits(self) -> Iterator[Edit]:
         """The edits, the cheapest first."""
@@ -170,9 +174,9 @@ class _Search:
         rows = [*self._probes, *self._results]
         if all(matches(call(row), target[row]) for row in rows):
             if not all(matches(call(row), target[row], _EXACT) for row in self._probes):
-                repair = repair._replace(cost=repair.cost + 0.5)  # it may only come close by luck
+                repair = repair._replace(cost=repair.cost + costs.INEXACT)
             self._found.append(repair)
-            self._ceiling = min(self._ceiling, repair.cost + _TIE)
+            self._ceiling = min(self._ceiling, repair.cost + costs.TIE)
 
     def _try_each(
         self, edits: Iterable[Edit], row: int, *first: Edit
@@ -235,8 +239,9 @@ class _Search:
                 is_alike = matches(results[0], target[0]) and matches(results, target)
                 for edit in edits[:8] if is_alike else ():
                     # Cutting out the faulty part often leaves a mistake that was never made.
-                    if edit.kind in _PLAIN and edit.cost < 1.22 and _cut_length(edit) < 8:
-                        yield Repair(edit.cost + _KNOWN_MISTAKE, (edit,), number)
+                    is_usual = edit.kind in _PLAIN and edit.cost < costs.STEP_TO_KNOWN_MISTAKE
+                    if is_usual and _cut_length(edit) < _SHORT_DELETION:
+                        yield Repair(edit.cost + costs.KNOWN_MISTAKE, (edit,), number)
 
     def _first_edits(self, effects: Sequence[Effect]) -> list[Edit]:
         """The edits to try first in a pair: those that fix calls, come closest or are common."""
@@ -258,7 +263,9 @@ class _Search:
                 )[:12]
             ],
             [edit for edit in usual if edit.kind in ("rounding", "brackets", "return", "case")][:8],
-            [edit for edit in usual if edit.cost < 1.11 and edit.kind == "fixed number"][:4],
+            [e for e in usual if e.kind == "fixed number" and e.cost < costs.LIKELY_FIXED_NUMBER][
+                :4
+            ],
         )
         turns = [(place, edit) for ranking in rankings for place, edit in enumerate(ranking)]
         return list(dict.fromkeys(edit for _, edit in sorted(turns, key=lambda turn: turn[0])))
@@ -271,13 +278,13 @@ class _Search:
         for guess in sorted(guesses, key=_cost):
             if self._is_worth(guess.cost):
                 self._confirm(guess)
-        is_open = self._is_worth(2.6)
+        is_open = self._is_worth(costs.DEPENDENT_PAIR)
         for place, first in enumerate(self._first_edits(effects) if is_open else ()):
             call = self._program.edited(first)
             rows = [*self._probes, *self._results]
             row = next((r for r in rows if not matches(call(r), self._table.expected[r])), None)
-            if row is not None and self._is_worth(2.6):
-                seconds = [edit for edit in edits if edit.cost < 1.25 or place < 2]
+            if row is not None and self._is_worth(costs.DEPENDENT_PAIR):
+                seconds = [edit for edit in edits if edit.cost < costs.UNLIKELY or place < 2]
                 list(self._try_each(seconds, row, first))
         if not self._found and not self._is_known:  # settle for a larger part that is wrong
             self._ceiling, self._budget = math.inf, self._program.work + _BUDGET / 8
@@ -293,9 +300,9 @@ class _Search:
         same_kinds = sum(edit.kind == bug[0].kind for edit, bug in zip(edits, bugs, strict=True))
         return same_kinds + 2 * sum(matches(a, b) for a, b in effects) if bugs[1:] else 4
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> SearchResult:
         if not self._wrong:
-            return {}
+            return SearchResult()
         if not (repairs := self._repairs()):
             return self._worked_example()
         best, is_clear = repairs[0], True
@@ -306,19 +313,19 @@ class _Search:
                 is_clear &= repair.mistake == best.mistake and self._likeness(order, bugs) >= 4
                 for bug, edit in zip(bugs, order, strict=True):
                     bug.append(edit)
-        found = [list(dict.fromkeys((edit.kind, edit.marks) for edit in bug)) for bug in bugs]
-        mistakes: list[int | None] = [None] * len(bugs)
+        found = [Bug([*dict.fromkeys(Fix(e.kind, e.marks) for e in bug)]) for bug in bugs]
         if best.mistake is not None:
             if not is_clear and any(each.mistake not in (None, best.mistake) for each in repairs):
                 return self._worked_example()
-            found, mistakes = [*found, []], [None, best.mistake]
+            found.append(Bug([], best.mistake))
         elif len(bugs) == 2 and bugs[0][0].marks == bugs[1][0].marks:
-            found, mistakes = [[("part", bugs[0][0].marks)]], [None]
+            found = [Bug([Fix("part", bugs[0][0].marks)])]
         elif len(bugs) == 2 and is_clear:  # what is left once the other bug is fixed
-            mistakes = [self._mistake_left(other) for other, *_ in bugs[::-1]]
-        return {"bugs": found, "mistakes": mistakes, "case": written(self._case)}
+            pairs = zip(found, bugs[::-1], strict=True)
+            found = [Bug(bug.fixes, self._mistake_left(other[0])) for bug, other in pairs]
+        return SearchResult(found, case=written(self._case))
 
-    def _worked_example(self) -> dict[str, Any]:
+    def _worked_example(self) -> SearchResult:
         row = min(self._wrong, key=lambda row: len(repr(self._table.calls[row])))
         named = {
             node: ast.unparse(parent.targets[0] if isinstance(parent, ast.Assign) else node)
@@ -334,4 +341,4 @@ class _Search:
         values = [
             f"{named[node]} is {written(value)}" for node, [value] in columns if value is not None
         ]
-        return {"example": row, "values": values[:10]}
+        return SearchResult(example=row, values=values[:10])

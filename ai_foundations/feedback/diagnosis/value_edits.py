@@ -5,12 +5,12 @@ import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import dropwhile, starmap, takewhile
+from itertools import dropwhile, product, starmap, takewhile
 from typing import Any
 
+from ai_foundations.feedback.diagnosis import costs
 from ai_foundations.feedback.expected import Expected
-from ai_foundations.feedback.observing.program import Edit, Program
-from ai_foundations.feedback.observing.tree import Span
+from ai_foundations.feedback.observing.program import Edit, Program, Span
 from ai_foundations.feedback.values import is_number, matches, texts_in
 
 Getter = Callable[[dict[str, Any]], Any]  # from the local variables to an operand
@@ -18,8 +18,6 @@ Option = tuple[float, str, Callable[[Any, Any], Any], Any]  # cost, kind, operat
 
 _NUMBERS = (*range(19), 24, 32, 64, 100, 256, 1024, -1, 0.5, 0.25, 0.2, 1.2, 2**20, 2**30, 1e9)
 _FACTORS = (2, 3, 4, 8, 100, 1024, 2**20, 2**30, 1e9)
-_CONFIRMED = 0.7  # the extra cost of editing a value that the reference also works out
-_FROM_REFERENCE = 1.3  # the least that it costs to use one of the reference's own values
 _SUMS, _PRODUCTS = (ast.Add, ast.Sub), (ast.Mult, ast.Div)
 _SEQUENCES = (list, tuple, str)
 _DISPLAYS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp)
@@ -92,98 +90,124 @@ class ValueEdits:
     def extra_cost(self, span: Span) -> float:
         """The extra cost of editing this expression, where it is probably right already."""
         spans = map(self._program.span, self._confirmed)
-        return _CONFIRMED * any(start <= span[0] and span[1] <= end for start, end in spans)
+        is_confirmed = any(start <= span[0] and span[1] <= end for start, end in spans)
+        return costs.PROBABLY_RIGHT if is_confirmed else 0
 
     def _using(
         self, cost: float, kind: str, operation: Callable[[Any, Any], Any]
     ) -> Iterator[Option]:
         """An option for each variable. One that the code never reads is the likeliest."""
         for name, variable in self._variables.items():
-            yield cost - 0.15 * (not self._reads[name]), kind, operation, variable
+            extra = 0 if self._reads[name] else costs.UNREAD_VARIABLE
+            yield cost + extra, kind, operation, variable
 
     def _options(self, node: ast.expr, parent: ast.AST) -> Iterator[Option]:
-        variables, is_first = self._variables.values(), node is getattr(parent, "left", None)
+        is_first = node is getattr(parent, "left", None)
         if node is getattr(parent, "test", None) or isinstance(node, ast.Compare):
-            yield 1.0, "condition", lambda value, _: not value, 0
-            yield from ((1.3, "condition", _instead, each) for each in (True, False, *variables))
-            yield from ((1.3, "condition", lambda _, other: not other, each) for each in variables)
-            yield from (
-                (1.3 + size / 30, "condition", _instead, part) for size, part in self._parts
-            )
+            yield from self._conditions()
         elif node is getattr(parent, "iter", None):
-            yield 1.0, "order", lambda items, _: [*self._program.limited(items)][::-1], 0
+            yield (
+                costs.REVERSE_LOOP,
+                "order",
+                lambda items, _: [*self._program.limited(items)][::-1],
+                0,
+            )
         elif isinstance(node, ast.Constant) and not is_number(node.value):
             texts = sorted(texts_in([self._table.calls[:30], self._table.expected]))[:30]
             others = texts if isinstance(node.value, str) else (0, True, False)
-            yield from ((1.0, "value", _instead, other) for other in others)
+            yield from ((costs.OTHER_LITERAL, "value", _instead, other) for other in others)
         elif not isinstance(node, _DISPLAYS) and not (
             is_first and any(_is(node, kind) and _is(parent, kind) for kind in (_SUMS, _PRODUCTS))
         ):
             yield from self._replacements(node)
             if _is(parent, _SUMS):
-                yield from ((0.95, "extra term", _instead, 0), (1.0, "sign", operator.mul, -1))
+                yield costs.DROP_OPERAND, "extra term", _instead, 0
+                yield costs.INVERT_OPERAND, "sign", operator.mul, -1
             if _is(parent, (ast.Mult,)) or (_is(parent, (ast.Div, ast.FloorDiv)) and not is_first):
-                yield from (
-                    (0.95, "extra factor", _instead, 1),
-                    (1.0, "division", operator.pow, -1),
-                )
+                yield costs.DROP_OPERAND, "extra factor", _instead, 1
+                yield costs.INVERT_OPERAND, "division", operator.pow, -1
             if _is(node, (ast.Sub, ast.Div)):
-                yield (
-                    1.05,
-                    "order of operands",
-                    operator.mul if _is(node, _SUMS) else operator.pow,
-                    -1,
-                )
-            # A suspect variable is better fixed where it is assigned than where it is used.
+                invert = operator.mul if _is(node, _SUMS) else operator.pow
+                yield costs.SWAP_OPERANDS, "order of operands", invert, -1
             setting = self._program.assigned.get(getattr(node, "id", None) or "-", [])
-            extra = 0.3 * (len(setting) == 1 and setting[0] not in self._confirmed)
+            is_suspect = len(setting) == 1 and setting[0] not in self._confirmed
+            extra = costs.WHERE_USED if is_suspect else 0
             for cost, kind, operation, operand in self._additions(node, parent):
                 yield cost + extra, kind, operation, operand
+
+    def _conditions(self) -> Iterator[Option]:
+        yield costs.NEGATE_CONDITION, "condition", lambda value, _: not value, 0
+        for each in (True, False, *self._variables.values()):
+            yield costs.OTHER_CONDITION, "condition", _instead, each
+        for variable in self._variables.values():
+            yield costs.OTHER_CONDITION, "condition", lambda _, other: not other, variable
+        for size, part in self._parts:
+            cost = costs.REFERENCE_CONDITION + size / costs.CONDITION_SIZE
+            yield cost, "condition", _instead, part
 
     def _replacements(self, node: ast.expr) -> Iterator[Option]:
         name = getattr(node, "id", None)
         if _is_constant(node) or (name in self._program.outside and name not in self._variables):
-            numbers = dict.fromkeys([*self._usual, *_NUMBERS])
-            yield from ((1.0 if n in self._usual else 1.1, "number", _instead, n) for n in numbers)
-            yield 1.15, "number", operator.mul, self._ratio
-            is_usual = getattr(node, "value", None) in self._usual
-            yield from self._using(1.25 if is_usual else 1.05, "fixed number", _instead)
+            for number in dict.fromkeys([*self._usual, *_NUMBERS]):
+                is_usual = number in self._usual
+                cost = costs.NUMBER_OF_THE_REFERENCE if is_usual else costs.OTHER_NUMBER
+                yield cost, "number", _instead, number
+            yield costs.SCALED_NUMBER, "number", operator.mul, self._ratio
+            cost = costs.VARIABLE_FOR_NUMBER
+            if getattr(node, "value", None) in self._usual:
+                cost = costs.VARIABLE_FOR_NUMBER_OF_THE_REFERENCE
+            yield from self._using(cost, "fixed number", _instead)
         elif name or isinstance(node, ast.Subscript):
-            # A value that the learner computed was probably meant to be used.
-            wasted = 0.5 * (name in self._program.assigned and self._reads[name] == 1)
-            yield from self._using(1.1 + wasted, "name", _instead)
-            yield from ((1.3 + wasted, "name", _instead, number) for number in self._usual)
+            is_only_use = name in self._program.assigned and self._reads[name] == 1
+            extra = costs.WASTES_VALUE if is_only_use else 0
+            yield from self._using(costs.OTHER_VARIABLE + extra, "name", _instead)
+            for number in self._usual:
+                yield costs.NUMBER_FOR_VARIABLE + extra, "name", _instead, number
         own = self._program.size(node, self._confirmed) if self._parts else 0
         for size, part in self._parts:
             if size <= 2 * own + 3:  # or the whole right answer could be inserted into a `max`
-                yield 1.45 + (own + size) / 9, "part", _instead, part
+                yield costs.REFERENCE_PART + (own + size) / costs.PART_SIZE, "part", _instead, part
 
     def _additions(self, node: ast.expr, parent: ast.AST) -> Iterator[Option]:
         """Terms, factors and limits that may be missing. A sum or a product is given them once."""
-        variables, inside = self._variables.values(), 0.05 * _is(parent, _PRODUCTS)
-        for add in () if _is(parent, _SUMS) else (operator.add, operator.sub):
-            yield 1.15 + inside, "off by one", add, 1
-            yield from ((1.25 + inside, "term", add, number) for number in _FACTORS[:4])
-            yield from self._using(1.2 + inside, "term", add)
-            yield from ((1.3 + 4 * inside + n / 25, "term", add, part) for n, part in self._parts)
-        for scale in () if _is(parent, _PRODUCTS) else (operator.mul, operator.truediv):
-            yield from ((1.2, "factor", scale, number) for number in self._factors)
-            yield from self._using(1.15, "factor", scale)
-            yield from ((1.4 + size / 16, "factor", scale, part) for size, part in self._parts)
-            yield 1.5 if self._ratio % 1 == 0 else 2.4, "factor", scale, self._ratio
+        if not _is(parent, _SUMS):
+            yield from self._terms(is_in_product=_is(parent, _PRODUCTS))
+        if not _is(parent, _PRODUCTS):
+            yield from self._scalings()
         if not _is_constant(node):
-            yield 1.15, "rounding", lambda value, _: math.floor(value), 0
-            yield 1.15, "rounding", lambda value, _: math.ceil(value), 0
-            yield from ((1.15, "rounding", round, 0), (1.1, "limit", max, 0))
-            yield from ((1.3, "power", operator.pow, power) for power in (2, 0.5))
-            yield from ((1.3, "limit", limit, each) for limit in (min, max) for each in variables)
+            yield costs.ROUNDING, "rounding", lambda value, _: math.floor(value), 0
+            yield costs.ROUNDING, "rounding", lambda value, _: math.ceil(value), 0
+            yield costs.ROUNDING, "rounding", round, 0
+            yield costs.FLOOR_AT_ZERO, "limit", max, 0
+            yield from ((costs.POWER, "power", operator.pow, power) for power in (2, 0.5))
+            for limit, variable in product((min, max), self._variables.values()):
+                yield costs.VARIABLE_LIMIT, "limit", limit, variable
+
+    def _terms(self, is_in_product: bool) -> Iterator[Option]:
+        extra = costs.INSIDE_PRODUCT if is_in_product else 0
+        least = costs.REFERENCE_TERM + (costs.REFERENCE_TERM_INSIDE_PRODUCT if is_in_product else 0)
+        for add in (operator.add, operator.sub):
+            yield costs.OFF_BY_ONE + extra, "off by one", add, 1
+            yield from ((costs.NUMBER_TERM + extra, "term", add, n) for n in _FACTORS[:4])
+            yield from self._using(costs.VARIABLE_TERM + extra, "term", add)
+            for size, part in self._parts:
+                yield least + size / costs.TERM_SIZE, "term", add, part
+
+    def _scalings(self) -> Iterator[Option]:
+        for scale in (operator.mul, operator.truediv):
+            yield from ((costs.NUMBER_FACTOR, "factor", scale, n) for n in self._factors)
+            yield from self._using(costs.VARIABLE_FACTOR, "factor", scale)
+            for size, part in self._parts:
+                yield costs.REFERENCE_FACTOR + size / costs.FACTOR_SIZE, "factor", scale, part
+            cost = costs.WHOLE_RATIO if self._ratio % 1 == 0 else costs.OTHER_RATIO
+            yield cost, "factor", scale, self._ratio
 
     def __iter__(self) -> Iterator[Edit]:
         """The edits, the cheapest first. Most answers never need those that use the reference."""
         parts, self._parts = self._parts, []
-        yield from takewhile(lambda edit: edit.cost < _FROM_REFERENCE, self._sorted())
+        yield from takewhile(lambda edit: edit.cost < costs.FROM_REFERENCE, self._sorted())
         self._parts = parts
-        yield from dropwhile(lambda edit: edit.cost < _FROM_REFERENCE, self._sorted())
+        yield from dropwhile(lambda edit: edit.cost < costs.FROM_REFERENCE, self._sorted())
 
     def _sorted(self) -> Iterator[Edit]:
         program = self._program
@@ -202,7 +226,7 @@ class ValueEdits:
                 )
         for nodes in repeats.values():  # one bug, made in several places
             sites = tuple(map(program.span, nodes))
-            extra = 0.3 + min(map(self.extra_cost, sites))
+            extra = costs.SEVERAL_PLACES + min(map(self.extra_cost, sites))
             found += [
                 (o[0] + extra, o, sites, sites) for o in self._replacements(nodes[0]) if nodes[1:]
             ]

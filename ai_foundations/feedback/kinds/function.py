@@ -7,11 +7,11 @@ from functools import lru_cache
 from random import Random
 from typing import Any
 
-from ai_foundations.feedback.diagnosis.report import Attempt
+from ai_foundations.feedback.diagnosis.attempt import Attempt
 from ai_foundations.feedback.exercises import CourseError, Exercise, Mistake, Search
-from ai_foundations.feedback.expected import Column, Expected, parts_of, result_of
+from ai_foundations.feedback.expected import Column, Expected, original_modules, parts_of, result_of
 from ai_foundations.feedback.inputs import Call, CallMaker, Cases, Input, OneOf
-from ai_foundations.feedback.observing.isolation import observe_safely
+from ai_foundations.feedback.observing.calling import observe_safely
 from ai_foundations.feedback.observing.program import TOO_LONG
 from ai_foundations.feedback.observing.record import Observation
 from ai_foundations.feedback.values import matches, written
@@ -77,7 +77,8 @@ class FunctionExercise(Exercise):
         made = {row: got for row, got in results if row < small or got != TOO_LONG}
         is_whole = not observation.crash and len(made) >= small
         if not is_whole or not all(matches(got, expected[row]) for row, got in made.items()):
-            attempt = Attempt(self, self.table(cases), small, made, observation, observation.code)
+            asked = self.name, list(self.inputs), self.mistakes, self.unit
+            attempt = Attempt(*asked, self.table(cases), small, made, observation, observation.code)
             return attempt.verdict(search)
         note = f"It gave the expected result on all {len(made)} calls that were tried."
         if len(made) == len(expected):
@@ -124,6 +125,7 @@ class _Same:
 
 
 @lru_cache(maxsize=256)
+@original_modules()
 def _cases(exercise: FunctionExercise, seed: int | str) -> Cases:
     if list(exercise.inputs) != list(inspect.signature(exercise.reference).parameters):
         raise CourseError(exercise.name, "its inputs are not the arguments of its reference")
@@ -135,6 +137,7 @@ def _cases(exercise: FunctionExercise, seed: int | str) -> Cases:
 
 
 @lru_cache(maxsize=256)
+@original_modules()
 def _expected(exercise: FunctionExercise, cases: _Same) -> Column:
     try:
         return [result_of(exercise.reference, (), call) for call in cases.calls]
@@ -143,6 +146,7 @@ def _expected(exercise: FunctionExercise, cases: _Same) -> Column:
 
 
 @lru_cache(maxsize=256)
+@original_modules()
 def _table(exercise: FunctionExercise, cases: _Same) -> Expected:
     def attempt(mistake: Mistake, call: Call) -> Any:
         try:

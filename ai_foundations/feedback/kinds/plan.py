@@ -6,6 +6,7 @@ from typing import Any
 
 from ai_foundations.feedback.diagnosis.result_types import explain_kind
 from ai_foundations.feedback.exercises import CourseError, SingleAnswerExercise
+from ai_foundations.feedback.expected import original_modules
 from ai_foundations.feedback.values import is_number, matches, written
 from ai_foundations.feedback.verdict import Finding
 from ai_foundations.utils.errors import InputError, did_you_mean
@@ -71,7 +72,8 @@ class PlanExercise(SingleAnswerExercise):
         plan = {key: _setting(item, self.settings[key])[0] for key, item in plan.items()}
         for requirement in self.requirements:
             try:
-                objection = requirement.objection(dict(plan))
+                with original_modules():
+                    objection = requirement.objection(dict(plan))
             except InputError as error:
                 return Finding("settings that conflict", str(error))
             except Exception as error:

@@ -1,8 +1,10 @@
 """Calls an answer on each case and records the results."""
 
 import builtins
+import json
 import linecache
 import re
+import sys
 import threading
 import time
 import traceback
@@ -27,6 +29,14 @@ TIME_LIMIT_SECONDS = 5.0
 _SLOW_CALL_SECONDS = 0.01
 _PATIENCE_SECONDS = 0.2
 
+# An alarm stops plain arithmetic and loops. It does not stop code that catches it, or a loop
+# inside one call of a library.
+_BEYOND_AN_ALARM = re.compile(
+    r"\b(try|with|range|numpy|factorial|comb|perm|decimal|import (?!math))\b"
+)
+_FOR_LOOP = re.compile(r"\bfor [\w, ()]+ in range\b")
+_OUR_IMPORT = re.compile(r"import ai_foundations\S+")
+
 _this_thread = threading.local()
 
 
@@ -37,7 +47,7 @@ class OwnCases(Cases):
         raise NotImplementedError
 
 
-def is_observing() -> bool:
+def _is_observing() -> bool:
     """Whether the checker is calling an answer at this moment."""
     return bool(getattr(_this_thread, "is_observing", False))
 
@@ -45,7 +55,7 @@ def is_observing() -> bool:
 @contextmanager
 def observing() -> Iterator[None]:
     """A context for calling an answer, in which a nested check is refused."""
-    if is_observing():
+    if _is_observing():
         raise guards.CalledTheCheck
     _this_thread.is_observing = True
     try:
@@ -59,7 +69,7 @@ def observe(answer: Any, cases: Cases | None, seconds: float = TIME_LIMIT_SECOND
 
     Nothing that the answer raises escapes, except the KeyboardInterrupt of a stopped kernel.
     """
-    if is_observing():
+    if _is_observing():
         raise guards.CalledTheCheck
     if isinstance(cases, OwnCases):
         return cases.observe(answer, seconds)
@@ -90,6 +100,25 @@ def observe(answer: Any, cases: Cases | None, seconds: float = TIME_LIMIT_SECOND
     except BaseException as error:
         crash = crash_of(error, answer)
     return Observation(tuple(results), tuple(printed), crash, code)
+
+
+def observe_safely(answer: Any, cases: Cases) -> Observation:
+    """Like `observe`, but code that is not plain runs in a copy of this process."""
+    if not callable(answer) or _is_observing() or sys.platform in ("win32", "emscripten"):
+        return observe(answer, cases)
+    code = read_code(answer, len(cases.small[0]))
+    text = _FOR_LOOP.sub("", code.source) + "\n" + _OUR_IMPORT.sub("", code.preamble)
+    if code.source and not _BEYOND_AN_ALARM.search(text):
+        return observe(answer, cases)
+    try:
+        text = guards.in_a_child(
+            lambda: json.dumps(observe(answer, cases).to_json()), TIME_LIMIT_SECONDS + 1
+        )
+        return Observation.from_json(json.loads(text))
+    except guards.OutOfTime:
+        return Observation((), crash=Crash("OutOfTime", ""), code=code)
+    except ValueError:
+        return Observation((), crash=Crash("EndedPython", ""), code=code)
 
 
 def _changed_argument(code: Code, before: Call, after: Call) -> Crash:

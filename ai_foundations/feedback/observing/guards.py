@@ -1,16 +1,24 @@
-"""Keeps a learner's function from hanging the check, waiting for input or flooding the page."""
+"""Keeps a learner's code from hanging the check, filling the memory or flooding the page.
+
+`time_limit` stops runaway code, by raising `OutOfTime` inside it. Code that could catch that error,
+or never see it, runs `in_a_child` as well, which is ended from outside.
+"""
 
 import builtins
 import io
+import os
+import re
+import select
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextlib import redirect_stderr as errors_to
 from contextlib import redirect_stdout as output_to
+from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
@@ -18,6 +26,7 @@ from ai_foundations.display.output import notebook_shell
 
 _KEPT_CHARACTERS = 200
 _REMINDER_SECONDS = 0.05  # a bare `except:` can swallow the first alarm
+_SPARE_RAM_BYTES = 2**30
 
 
 class OutOfTime(BaseException):
@@ -111,3 +120,49 @@ def _limit_by_thread(seconds: float) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+def in_a_child(work: Callable[[], str], seconds: float) -> str:
+    """What `work` returns in a copy of this process, or nothing if it ends that process."""
+    reading, writing = os.pipe()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the kernel has threads, none of which the child needs
+        child = os.fork()
+    if child == 0:
+        try:
+            with os.fdopen(writing, "wb") as pipe:
+                pipe.write(work().encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    try:
+        data, deadline = b"", time.monotonic() + seconds
+        while select.select([reading], [], [], max(deadline - time.monotonic(), 0))[0]:
+            if not (chunk := os.read(reading, 1 << 16)):
+                return data.decode()
+            data += chunk
+        raise OutOfTime
+    finally:
+        os.close(reading)
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+
+
+@contextmanager
+def memory_limit() -> Iterator[None]:
+    """Makes a huge tensor an error. Linux would grant it, and then end the kernel."""
+    status = Path("/proc/self/status")
+    used = re.search(r"VmData:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    if sys.platform != "linux" or not used:
+        yield
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    most = 1024 * int(used[1]) + _SPARE_RAM_BYTES
+    is_lower = soft == resource.RLIM_INFINITY or most < soft
+    resource.setrlimit(resource.RLIMIT_DATA, (most if is_lower else soft, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

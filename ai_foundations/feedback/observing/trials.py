@@ -3,12 +3,11 @@
 import ast
 import linecache
 import re
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from threading import RLock
 from types import FunctionType
@@ -18,10 +17,8 @@ from ai_foundations.feedback.observing import guards
 from ai_foundations.feedback.observing.calling import OwnCases, crash_of, observing
 from ai_foundations.feedback.observing.code import own_function, read_code
 from ai_foundations.feedback.observing.record import Code, Crash, Observation
-from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.syntax import parse_python
 
-_SPARE_RAM_BYTES = 2**30
 # Under this package, so that the virtual GPU never takes a line of it for the learner's.
 _OUR_CODE = str(Path(__file__).parent / "<{}>")
 _ONE_GPU = RLock()  # a grader judges in several threads
@@ -36,13 +33,14 @@ class Case(NamedTuple):
     gpu: str
     seed: int
     sizes: Mapping[str, Any]
+    values: bool = True  # False at a real model's size, where nothing is computed
 
 
 class Trials(OwnCases):
     """The cases of a PyTorch exercise. All are small, and each is a `Case`."""
 
     def observe(self, answer: Any, seconds: float) -> Observation:
-        """A record of each run until one crashes. `code.has_blank` marks the starting code."""
+        """A record of each run, up to one that crashes. `code.has_blank` marks starting code."""
         cases = [Case(*each) for each in self.small]
         if not callable(answer):
             return Observation(())
@@ -50,14 +48,14 @@ class Trials(OwnCases):
         crash = None
         with observing(), guards.quietly():
             for case in cases:
-                run, crash = attempt(answer, case, within_limits(seconds))
+                run, crash = attempt(answer, case, _within_limits(seconds))
+                runs.append(run)
                 if crash:
                     break
-                runs.append(run)
-        return Observation(tuple(runs), crash=crash, code=code_of(answer, cases[0]))
+        return Observation(tuple(runs), crash=crash, code=_code_of(answer, cases[0]))
 
 
-def code_of(answer: Any, case: Case) -> Code:
+def _code_of(answer: Any, case: Case) -> Code:
     """The names that an answer mentions, and whether it is the starting code."""
     functions = _functions_of(answer)
     names = {name for each in functions for name in read_code(each, 0).names}
@@ -75,26 +73,13 @@ def defined_by(source: str, what: str) -> dict[str, Any]:
 def attempt(
     answer: Callable[..., Any], case: Case, limits: AbstractContextManager[Any] | None = None
 ) -> tuple[dict[str, Any], Crash | None]:
-    """The record of one run, or the error that ended it."""
+    """The record of one run, and the error that ended it, if one did."""
     from ai_foundations.measure.trial import run_trial
 
-    driver = defined_by(case.drivers, "drivers")[case.exercise]
-    has_begun = False
-
-    def drive(trial: Any) -> Any:
-        nonlocal has_begun
-        has_begun = True
-        return driver(answer, trial, **case.sizes)
-
-    try:
-        with _ONE_GPU:
-            return run_trial(drive, case.gpu, case.seed, limits or nullcontext()), None
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        if isinstance(error, InputError) and not has_begun:
-            raise  # such as a check inside a `with virtual_gpu(...)` block
-        return {}, _crash(error, next(iter(_functions_of(answer)), answer))
+    drive = partial(defined_by(case.drivers, "drivers")[case.exercise], answer, **case.sizes)
+    describe = partial(_crash, answer=next(iter(_functions_of(answer)), answer))
+    with _ONE_GPU:
+        return run_trial(drive, case.gpu, case.seed, case.values, limits or nullcontext(), describe)
 
 
 def _crash(error: BaseException, answer: Callable[..., Any]) -> Crash:
@@ -111,29 +96,9 @@ def _crash(error: BaseException, answer: Callable[..., Any]) -> Crash:
 
 
 @contextmanager
-def within_limits(seconds: float) -> Iterator[None]:
-    with _ram_limit(), guards.time_limit(seconds):
+def _within_limits(seconds: float) -> Iterator[None]:
+    with guards.memory_limit(), guards.time_limit(seconds):
         yield
-
-
-@contextmanager
-def _ram_limit() -> Iterator[None]:
-    """Tensors are real here. Linux would grant a huge one, and then end the kernel."""
-    status = Path("/proc/self/status")
-    used = re.search(r"VmData:\s*(\d+) kB", status.read_text()) if status.exists() else None
-    if sys.platform != "linux" or not used:
-        yield
-        return
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    most = 1024 * int(used[1]) + _SPARE_RAM_BYTES
-    is_lower = soft == resource.RLIM_INFINITY or most < soft
-    resource.setrlimit(resource.RLIMIT_DATA, (most if is_lower else soft, hard))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def _functions_of(answer: Any) -> list[FunctionType]:

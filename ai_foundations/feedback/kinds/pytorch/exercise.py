@@ -1,5 +1,7 @@
 """An exercise whose answer is PyTorch code, which must give a result within a memory budget."""
 
+import hashlib
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
@@ -10,15 +12,20 @@ from zlib import crc32
 from ai_foundations.display.timeline import Limit, Timeline
 from ai_foundations.feedback.exercises import CourseError, Exercise, Search
 from ai_foundations.feedback.inputs import Cases
-from ai_foundations.feedback.kinds.pytorch import faults, recorded
-from ai_foundations.feedback.kinds.pytorch.faults import Budget
-from ai_foundations.feedback.kinds.pytorch.picture import PicturedVerdict
-from ai_foundations.feedback.kinds.pytorch.runs import DEFAULT_TOLERANCE, Run, Tolerance
+from ai_foundations.feedback.kinds.pytorch import faults
+from ai_foundations.feedback.kinds.pytorch.faults import Budget, PicturedVerdict
+from ai_foundations.feedback.kinds.pytorch.runs import (
+    DEFAULT_TOLERANCE,
+    Tolerance,
+    TrialResult,
+    runs_in,
+)
 from ai_foundations.feedback.observing.calling import observe
 from ai_foundations.feedback.observing.record import Observation
 from ai_foundations.feedback.observing.trials import Case, Trials, attempt, defined_by
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
 
+_REFERENCE = "reference"  # its name among the saved runs
 _TIME_LIMIT_SECONDS = 20.0  # for a run: many times what it needs, even on a busy machine
 
 
@@ -30,6 +37,10 @@ class Sources(NamedTuple):
     start: str
     drivers: str
     saved_runs: Path | None  # how the reference and the known mistakes ran
+
+    def without_answer(self) -> "Sources":
+        """What a graded hand-out may carry."""
+        return self._replace(solutions="", solved="", saved_runs=None)
 
 
 @dataclass(frozen=True)
@@ -85,15 +96,36 @@ class TorchExercise(Exercise):
 
     def recording(self) -> "TorchExercise":
         kept = {each.name: getattr(self, each.name) for each in fields(TorchExercise)}
-        kept["reference"] = self.reference._replace(solutions="", solved="", saved_runs=None)
+        kept["reference"] = self.reference.without_answer()
         kept["mistakes"] = [replace(mistake, edits={}) for mistake in self.mistakes]
-        saved = recorded.saved_record(self) or recorded.record(self)
+        saved = self.saved_runs() or self.record_runs()
         return RecordedTorch(**kept, runs=saved["runs"])
+
+    def record_runs(self) -> dict[str, Any]:
+        """Runs the reference and the mistakes on the cases that a notebook shows, with torch."""
+        answers = {_REFERENCE: None, **{m.cause: m for m in self.mistakes if m.same_cost}}
+        runs = {
+            name: [self.known_run(Case(*case), mistake).saved() for case in self.cases().small]
+            for name, mistake in answers.items()
+        }
+        return {"digest": self._digest(), "runs": runs}
+
+    def saved_runs(self) -> dict[str, Any] | None:
+        """What `record_runs` gave, if it was saved and the exercise has not changed since."""
+        path = self.reference.saved_runs
+        saved = json.loads(path.read_bytes()).get(self.name) if path and path.exists() else None
+        return saved if saved and saved["digest"] == self._digest() else None
+
+    def _digest(self) -> str:
+        sources = self.reference
+        mistakes = {m.cause: m.source(sources) for m in self.mistakes if m.same_cost}
+        facts = [sources.solutions, sources.drivers, mistakes, self.sizes, self.gpu]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     def observe(self, answer: Any, cases: Cases | None) -> Observation:
         return observe(answer, cases or self.cases(), _TIME_LIMIT_SECONDS)
 
-    def known_run(self, case: Case, mistake: TorchMistake | None = None) -> Run:
+    def known_run(self, case: Case, mistake: TorchMistake | None = None) -> TrialResult:
         """How the reference, or a known mistake, does on a case."""
         try:
             source = mistake.source(self.reference) if mistake else self.reference.solved
@@ -116,16 +148,8 @@ class TorchExercise(Exercise):
         if not cases:
             raise TypeError(f"`{self.name}` needs the cases on which its answer was observed")
         if observation.code is None:
-            message = (
-                "The checker needs the function or the class itself. Pass its name with no "
-                "brackets after it, and check that no variable has taken that name."
-            )
-            return Verdict(self.name, Status.WRONG, "not a function", message)
-        runs = [*map(Run.read, observation.results)]
-        if observation.crash:
-            runs.append(Run(crash=observation.crash))
-        elif len(runs) < len(cases.small):
-            raise ValueError("a run is missing from the record")
+            return Verdict(self.name, Status.WRONG, *faults.NOT_A_FUNCTION)
+        runs = runs_in(observation, len(cases.small))
         tried = [(Case(*case), run) for case, run in zip(cases.small, runs, strict=False)]
         failure = next(self._failures(tried), None)
         if failure is None:
@@ -136,14 +160,14 @@ class TorchExercise(Exercise):
         is_cost = finding.cause in (faults.MEMORY, faults.WORK)
         verdict = self._verdict(case, run, finding)
         if mistake := self._known_mistake(tried, observation.code.names, is_cost):
-            opening = finding.message if is_cost else "The result is wrong." * (not run.crash)
+            opening = finding.message if is_cost else "The result is wrong."
             wrong = [*run.differences(self.known_run(case), self.tolerance)] if run.results else []
             evidence = "\n".join([verdict.evidence, *(": ".join(each) for each in wrong[:1])])
-            explanation = f"{opening} {mistake.message}".strip()
+            explanation = mistake.message if run.crash else f"{opening} {mistake.message}"
             return replace(verdict, cause=mistake.cause, explanation=explanation, evidence=evidence)
         return verdict
 
-    def _passed(self, tried: Sequence[tuple[Case, Run]]) -> Verdict:
+    def _passed(self, tried: Sequence[tuple[Case, TrialResult]]) -> Verdict:
         case, run = tried[0]
         figures = faults.figures(run, self.limits(case)) if self.shows_limits else []
         within = ["", ", within the memory budget", ", within both limits"][len(figures)]
@@ -155,7 +179,9 @@ class TorchExercise(Exercise):
         evidence = "\n".join([_inputs(case), *figures])
         return Verdict(self.name, Status.RIGHT, explanation=note, evidence=evidence)
 
-    def _failures(self, tried: Sequence[tuple[Case, Run]]) -> Iterator[tuple[Case, Run, Finding]]:
+    def _failures(
+        self, tried: Sequence[tuple[Case, TrialResult]]
+    ) -> Iterator[tuple[Case, TrialResult, Finding]]:
         """Wrong results come before exceeded budgets, since a bug can also lower memory use."""
         for case, run in tried:
             if run.crash:
@@ -166,7 +192,7 @@ class TorchExercise(Exercise):
             if finding := faults.cost_fault(run, self.limits(case)):
                 yield case, run, finding
 
-    def _verdict(self, case: Case, run: Run, finding: Finding) -> Verdict:
+    def _verdict(self, case: Case, run: TrialResult, finding: Finding) -> Verdict:
         lines = [_inputs(case)]
         if run.crash:
             evidence = "\n".join(filter(None, lines + faults.crash_evidence(run.crash)))
@@ -181,7 +207,7 @@ class TorchExercise(Exercise):
         evidence = "\n".join([*lines, *faults.holders(run), timeline.text()])
         return PicturedVerdict(self.name, Status.WRONG, *finding, evidence, timeline=timeline)
 
-    def _not_attempted(self, case: Case, run: Run, finding: Finding) -> Verdict:
+    def _not_attempted(self, case: Case, run: TrialResult, finding: Finding) -> Verdict:
         if finding.cause not in (faults.MEMORY, faults.WORK):
             message = "This is still the starting code. Complete it, run its cell, and check again."
             return Verdict(self.name, Status.NOT_ATTEMPTED, "not attempted", message)
@@ -192,12 +218,12 @@ class TorchExercise(Exercise):
         )
 
     def _known_mistake(
-        self, tried: Sequence[tuple[Case, Run]], names: Sequence[str], is_cost: bool
+        self, tried: Sequence[tuple[Case, TrialResult]], names: Sequence[str], is_cost: bool
     ) -> TorchMistake | None:
         seen = {*names, *(sign for _, run in tried for sign in run.signs)}
         known_run = self._with_saved_runs([case for case, _ in tried]).known_run
 
-        def is_like(mistake: TorchMistake, case: Case, run: Run) -> bool:
+        def is_like(mistake: TorchMistake, case: Case, run: TrialResult) -> bool:
             known = known_run(case, mistake)
             return run.ends_like(known, self.tolerance) and (not is_cost or run.costs_like(known))
 
@@ -216,7 +242,7 @@ class TorchExercise(Exercise):
     def _with_saved_runs(self, cases: Sequence[Case]) -> "TorchExercise":
         """Spares running every known mistake, where the reference runs here as it was saved."""
         shown = self.cases().small
-        if any(case not in shown for case in cases) or not recorded.saved_record(self):
+        if any(case not in shown for case in cases) or not self.saved_runs():
             return self
         saved = self.recording()
         pairs = [(self.known_run(case), saved.known_run(case)) for case in cases]
@@ -232,10 +258,9 @@ class TorchExercise(Exercise):
 
 
 @cache
-def _run(exercise: TorchExercise, source: str, seed: int, at: int) -> Run:
+def _run(exercise: TorchExercise, source: str, seed: int, at: int) -> TrialResult:
     case = Case(*exercise.cases().small[at])._replace(seed=seed)
-    record, crash = attempt(exercise.defined_by(source), case)
-    return Run(crash=crash) if crash else Run.read(record)
+    return TrialResult.read(*attempt(exercise.defined_by(source), case))
 
 
 def _inputs(case: Case) -> str:
@@ -254,6 +279,6 @@ class RecordedTorch(TorchExercise):
     def cases(self, seed: int | str = 0) -> Trials:
         return super().cases()
 
-    def known_run(self, case: Case, mistake: TorchMistake | None = None) -> Run:
-        runs = self.runs[mistake.cause if mistake else recorded.REFERENCE]
-        return recorded.as_run(runs[self.sizes.index(case.sizes)])
+    def known_run(self, case: Case, mistake: TorchMistake | None = None) -> TrialResult:
+        runs = self.runs[mistake.cause if mistake else _REFERENCE]
+        return TrialResult.from_saved(runs[self.sizes.index(case.sizes)])

@@ -1,15 +1,22 @@
 """The messages for a PyTorch answer that crashes, gives a wrong result or exceeds its budget."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ai_foundations.display.numbers import number_text, size_text
+from ai_foundations.display.timeline import Timeline
 from ai_foundations.feedback.diagnosis.crashes import OUR_OWN, explain_crash
-from ai_foundations.feedback.kinds.pytorch.runs import Run, Tolerance
+from ai_foundations.feedback.kinds.pytorch.runs import Tolerance, TrialResult
 from ai_foundations.feedback.observing.record import Crash
-from ai_foundations.feedback.verdict import Finding
+from ai_foundations.feedback.verdict import Finding, Verdict
 
 RESULT, MEMORY, WORK = "wrong result", "over the memory budget", "too much work"
+NOT_A_FUNCTION = Finding(
+    "not a function",
+    "The checker needs the function or the class itself. Pass its name with no brackets after it, "
+    "and check that no variable has taken that name.",
+)
 
 _FREE_TO_OFFLOAD = 0.01  # of the budget: room for `item`, and for printing a few values
 _HUGE = Finding(
@@ -61,7 +68,7 @@ _MEANINGS = {
 class Budget(NamedTuple):
     """What one case allows, and the reference's run on it."""
 
-    expected: Run
+    expected: TrialResult
     budget_bytes: int
     most_flops: float
     least_flops: float
@@ -100,7 +107,7 @@ def crash_evidence(crash: Crash) -> list[str]:
     ]
 
 
-def result_fault(run: Run, limits: Budget, tolerance: Tolerance) -> Finding | None:
+def result_fault(run: TrialResult, limits: Budget, tolerance: Tolerance) -> Finding | None:
     """Why the run's result is not accepted, whatever its memory and FLOPs."""
     expected = limits.expected
     if run.objection:
@@ -130,7 +137,7 @@ def result_fault(run: Run, limits: Budget, tolerance: Tolerance) -> Finding | No
     return None
 
 
-def cost_fault(run: Run, limits: Budget) -> Finding | None:
+def cost_fault(run: TrialResult, limits: Budget) -> Finding | None:
     """Which limit a run with the right result goes over."""
     if run.peak_bytes > limits.budget_bytes:
         return Finding(MEMORY, "The result is right, but the memory is over the budget.")
@@ -140,7 +147,7 @@ def cost_fault(run: Run, limits: Budget) -> Finding | None:
     return None
 
 
-def figures(run: Run, limits: Budget) -> list[str]:
+def figures(run: TrialResult, limits: Budget) -> list[str]:
     lines = [
         f"memory: {size_text(run.peak_bytes)} at the peak, "
         f"and the budget is {size_text(limits.budget_bytes)}"
@@ -153,12 +160,28 @@ def figures(run: Run, limits: Budget) -> list[str]:
     return lines
 
 
-def holders(run: Run) -> Sequence[str]:
+def holders(run: TrialResult) -> Sequence[str]:
     """The notebook's lines whose tensors were alive at the peak, the largest first."""
-    lines = [
-        f"    {size_text(held.num_bytes):>10}  {held.code.replace('`', chr(39))}\n"
-        f"{'':16}({f'{held.tensors} tensors, the largest ' * (held.tensors > 1)}{held.largest})"
-        for held in run.lines
-        if held.code and held.num_bytes >= run.peak_bytes // 20
-    ]
-    return lines and ["At the peak, these lines hold the most:", *lines]
+    lines = []
+    for held in run.lines:
+        if held.code and held.num_bytes >= run.peak_bytes // 20:
+            code = held.code.replace("`", "'")
+            count = f"{held.tensors} tensors, the largest " if held.tensors > 1 else ""
+            lines += [
+                f"    {size_text(held.num_bytes):>10}  {code}",
+                f"{'':16}({count}{held.largest})",
+            ]
+    return ["At the peak, these lines hold the most:", *lines] if lines else []
+
+
+@dataclass(repr=False)
+class PicturedVerdict(Verdict):
+    """Its evidence ends in the timeline as text, which its card replaces with a picture."""
+
+    timeline: Timeline = field(kw_only=True)
+
+    def _repr_html_(self) -> str:
+        evidence = self.evidence.removesuffix(self.timeline.text()).rstrip()
+        rest = Verdict(self.exercise, self.status, self.cause, self.explanation, evidence)
+        rest.add_to_card(f'<div style="max-width:36em">{self.timeline.html()}</div>{self._footer}')
+        return rest._repr_html_()

@@ -10,9 +10,8 @@ from ai_foundations.feedback.exercises import Exercise, Search
 from ai_foundations.feedback.inputs import Cases
 from ai_foundations.feedback.kinds.pytorch import faults
 from ai_foundations.feedback.kinds.pytorch.exercise import Sources, TorchMistake
-from ai_foundations.feedback.kinds.pytorch.runs import Run
-from ai_foundations.feedback.observing import guards, trials
-from ai_foundations.feedback.observing.calling import crash_of, observe, observing
+from ai_foundations.feedback.kinds.pytorch.runs import TrialResult, runs_in
+from ai_foundations.feedback.observing.calling import observe
 from ai_foundations.feedback.observing.record import Observation
 from ai_foundations.feedback.observing.trials import Case, Trials
 from ai_foundations.feedback.verdict import Status, Verdict
@@ -21,26 +20,6 @@ from ai_foundations.memory import find_gpu
 FULL = "out of memory"  # the sign of a run that did not fit
 
 _TIME_LIMIT_SECONDS = 300.0  # by the clock, so it allows for a busy machine
-
-
-class RealSizeTrials(Trials):
-    """One `Case`, which runs without values."""
-
-    def observe(self, answer: Any, seconds: float) -> Observation:
-        from ai_foundations.measure.real_size_trial import run_at_real_size
-
-        if not callable(answer):
-            return Observation(())
-        case = Case(*self.small[0])
-        with observing(), guards.quietly():
-            driver = trials.defined_by(case.drivers, "drivers")[case.exercise]
-            figures, crash = run_at_real_size(
-                partial(driver, answer, **case.sizes),
-                case.gpu,
-                trials.within_limits(seconds),
-                lambda error: crash_of(error, answer),
-            )
-        return Observation((figures,), crash=crash, code=trials.code_of(answer, case))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,14 +38,13 @@ class RealSizeExercise(Exercise):
     libraries = ("transformers", "peft", "accelerate")
     time_factor = 20
 
-    def cases(self, seed: int | str = 0) -> RealSizeTrials:
+    def cases(self, seed: int | str = 0) -> Trials:
         sources = self.reference.drivers, self.reference.start
-        return RealSizeTrials([Case(self.name, *sources, self.gpu, 0, self.sizes)], [])
+        return Trials([Case(self.name, *sources, self.gpu, 0, self.sizes, values=False)], [])
 
     def recording(self) -> Exercise:
-        reference = self.reference._replace(solutions="", solved="", saved_runs=None)
         mistakes = [replace(mistake, edits={}) for mistake in self.mistakes]
-        return replace(self, reference=reference, mistakes=mistakes)
+        return replace(self, reference=self.reference.without_answer(), mistakes=mistakes)
 
     def observe(self, answer: Any, cases: Cases | None) -> Observation:
         return observe(answer, cases or self.cases(), _TIME_LIMIT_SECONDS)
@@ -76,12 +54,9 @@ class RealSizeExercise(Exercise):
     ) -> Verdict:
         code, crash = observation.code, observation.crash
         if code is None:
-            message = "The checker needs the function itself. Pass its name with no brackets."
-            return Verdict(self.name, Status.WRONG, "not a function", message)
-        if len(observation.results) != 1 or not isinstance(data := observation.results[0], dict):
-            raise ValueError("the run is missing from the record")
-        run = Run.read(data)
-        is_full = not data.get("fits")
+            return Verdict(self.name, Status.WRONG, *faults.NOT_A_FUNCTION)
+        run = runs_in(observation, 1)[0]
+        is_full = run.requested_bytes > 0
         # A name in the code only tells apart the ways of running out of memory.
         seen = {*run.signs, *((FULL, *code.names) if is_full else ())}
         evidence = self._evidence(run, is_full, crash.line if crash else "")
@@ -103,7 +78,7 @@ class RealSizeExercise(Exercise):
             return Verdict(self.name, Status.WRONG, faults.RESULT, run.objection)
         return verdict(Status.RIGHT, explanation=f"It fits on the virtual {self.gpu}.")
 
-    def _evidence(self, run: Run, is_full: bool, line: str) -> str:
+    def _evidence(self, run: TrialResult, is_full: bool, line: str) -> str:
         card = size_text(find_gpu(self.gpu).capacity_bytes)
         peak = size_text(run.peak_bytes)
         if not is_full:
@@ -113,5 +88,6 @@ class RealSizeExercise(Exercise):
             f"memory: it asked for {asked} more, when {free} of the card's {card} was free",
             f"peak before that: {peak}",
         ]
-        lines += [f"failed in: {line}"] * bool(line)
+        if line:
+            lines.append(f"failed in: {line}")
         return "\n".join([*lines, *faults.holders(run)])

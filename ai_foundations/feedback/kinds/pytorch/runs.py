@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ai_foundations.feedback.observing.record import Crash
+from ai_foundations.feedback.observing.record import Crash, Observation
 from ai_foundations.feedback.values import written_apart
 
 Tolerance = float | Mapping[str, float]
 
 DEFAULT_TOLERANCE = 1e-4
+_COUNTS = ("peak_bytes", "flops", "cpu_flops", "offloaded_bytes")
 _SAME_COST = 0.01
 _NOISE = 1e-3  # a part this much smaller than the largest of its result may be all rounding
 
@@ -41,7 +42,9 @@ class Difference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class TrialResult:
+    """What an answer gave and used on one case."""
+
     results: Mapping[str, Sequence[Part]] = field(default_factory=dict)
     peak_bytes: int = 0
     timeline: Sequence[int] = ()
@@ -57,15 +60,17 @@ class Run:
     crash: Crash | None = None
 
     @classmethod
-    def read(cls, data: Any) -> "Run":
+    def read(cls, data: Any, crash: Crash | None = None) -> "TrialResult":
         """From what was observed. It may have been forged, so anything else is a ValueError."""
         try:
-            counts = ("peak_bytes", "flops", "cpu_flops", "offloaded_bytes")
-            is_whole = "objection" not in data
+            is_whole = not crash and "objection" not in data
+            counts: dict[str, Any] = {
+                name: int(data[name] if is_whole else data.get(name, 0)) for name in _COUNTS
+            }
             return cls(
                 results={
                     name: [Part(str(a), str(b), [*map(float, c)]) for a, b, c in parts]
-                    for name, parts in (data["results"] if is_whole else {}).items()
+                    for name, parts in data["results"].items()
                 },
                 timeline=[*map(int, data.get("timeline", ()))],
                 lines=[
@@ -73,30 +78,59 @@ class Run:
                 ],
                 requested_bytes=int(data.get("requested_bytes", 0)),
                 free_bytes=int(data.get("free_bytes", 0)),
-                signs=[*map(str, data["signs"])],
+                signs=[*map(str, data.get("signs", ()))],
                 changed=str(data.get("changed", "")),
                 objection=str(data.get("objection", "")),
-                **{name: int(data[name]) for name in counts if is_whole},  # type: ignore[arg-type]
+                crash=crash,
+                **counts,
             )
         except (AttributeError, LookupError, OverflowError, TypeError) as error:
             raise ValueError(f"not the record of a run: {error!r}") from error
 
-    def differences(self, expected: "Run", tolerance: Tolerance) -> Iterator[Difference]:
+    def saved(self) -> dict[str, Any]:
+        """As much of the run as answers are compared with, for JSON."""
+        if self.crash:
+            return {"crash": [self.crash.kind, self.crash.message, self.crash.in_backward]}
+        results = {
+            name: [
+                [label, kind, [x if x.is_integer() else float(f"{x:.7g}") for x in sketch]]
+                for label, kind, sketch in parts
+            ]
+            for name, parts in self.results.items()
+        }
+        return {"results": results, **{n: getattr(self, n) for n in (*_COUNTS, "objection")}}
+
+    @classmethod
+    def from_saved(cls, data: Mapping[str, Any]) -> "TrialResult":
+        if "crash" not in data:
+            return cls.read(data)
+        kind, message, in_backward = data["crash"]
+        return cls(crash=Crash(kind, message, in_backward=in_backward))
+
+    def differences(self, expected: "TrialResult", tolerance: Tolerance) -> Iterator[Difference]:
         for name, parts in expected.results.items():
             by_name = tolerance if isinstance(tolerance, Mapping) else {name: tolerance}
             allowed = by_name.get(name, DEFAULT_TOLERANCE)
             if detail := _difference(self.results.get(name, ()), parts, allowed):
                 yield Difference(name, detail)
 
-    def ends_like(self, other: "Run", tolerance: Tolerance) -> bool:
+    def ends_like(self, other: "TrialResult", tolerance: Tolerance) -> bool:
         """Whether both gave the same results, or failed in the same words."""
         if _error(self.crash) != _error(other.crash) or self.objection != other.objection:
             return False
         return not any(self.differences(other, tolerance))
 
-    def costs_like(self, other: "Run") -> bool:
+    def costs_like(self, other: "TrialResult") -> bool:
         pairs = ((self.peak_bytes, other.peak_bytes), (self.flops, other.flops))
         return all(math.isclose(*pair, rel_tol=_SAME_COST) for pair in pairs)
+
+
+def runs_in(observation: Observation, cases: int) -> list[TrialResult]:
+    """The run of each case, up to one that crashed."""
+    records, crash = observation.results, observation.crash
+    if not records or (not crash and len(records) < cases):
+        raise ValueError("a run is missing from the record")
+    return [*map(TrialResult.read, records[:-1]), TrialResult.read(records[-1], crash)]
 
 
 def _error(crash: Crash | None) -> tuple[str, str, bool] | None:

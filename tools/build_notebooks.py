@@ -1,6 +1,6 @@
 """Builds the notebooks in `labs/` from the lessons and solutions.
 
-python -m ai_foundations.course.build [LAB_NUMBER ...]
+python -m tools.build_notebooks [LAB_NUMBER ...]
 """
 
 import sys
@@ -34,16 +34,11 @@ from ai_foundations.course.content import (
 )
 from ai_foundations.course.editions import stamp_edition
 from ai_foundations.course.install_cell import install_cell
-from ai_foundations.course.lesson_cells import (
-    drawing_cell,
-    guarded,
-    prediction_cell,
-    transformer_code,
-    your_turn_cell,
-)
+from ai_foundations.course.lesson_cells import your_turn_cell
 from ai_foundations.feedback import Lab
 from ai_foundations.utils.files import write_atomically
 from ai_foundations.utils.notebooks import notebook_text
+from tools.lesson_cells import drawing_cell, guarded, prediction_cell, transformer_code
 
 _HOW_TO_RESUME = (
     "> **Coming back to this lab?** Your answers are still here, but Python has to run them "

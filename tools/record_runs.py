@@ -1,6 +1,6 @@
 """Saves how each PyTorch exercise's reference and mistakes run, for graded hand-outs to carry.
 
-python -m ai_foundations.course.record_runs LAB_NUMBER ...
+python -m tools.record_runs LAB_NUMBER ...
 
 This needs torch. Making a hand-out from the saved runs does not.
 """
@@ -10,14 +10,13 @@ import sys
 
 from ai_foundations.course.content import find_lab, runs_file
 from ai_foundations.feedback import Lab, TorchExercise
-from ai_foundations.feedback.kinds.pytorch.recorded import record
 from ai_foundations.utils.files import write_atomically
 
 
 def runs_text(lab: Lab) -> str:
     """JSON with one line for each exercise."""
     lines = (
-        f"{json.dumps(name)}:{json.dumps(record(exercise), separators=(',', ':'))}"
+        f"{json.dumps(name)}:{json.dumps(exercise.record_runs(), separators=(',', ':'))}"
         for name, exercise in lab.exercises.items()
         if isinstance(exercise, TorchExercise)
     )
