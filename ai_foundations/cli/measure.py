@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ai_foundations.cli.workload import MODEL_HELP, emit, json_option, workload_options
+from ai_foundations.cli.workload import GPU_HELP, MODEL_HELP, emit, json_option, workload_options
 from ai_foundations.measure import DEVICES, measure
 
 
@@ -18,7 +18,8 @@ from ai_foundations.measure import DEVICES, measure
     show_default=True,
     help="fake traces shapes, and needs no memory. cpu and cuda really run the step.",
 )
+@click.option("--gpu", metavar="NAME", help=f"The GPU to trace, by default an H100. {GPU_HELP}")
 @json_option
-def command(model: str, device: str, as_json: bool, **options: Any) -> None:
+def command(model: str, device: str, gpu: str | None, as_json: bool, **options: Any) -> None:
     """Measure one step in PyTorch, beside the estimate."""
-    emit(measure(model, device, **options), as_json)
+    emit(measure(model, device, gpu, **options), as_json)

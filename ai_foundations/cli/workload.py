@@ -25,7 +25,10 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
         "amp-* is autocast over fp32 weights, and *-autocast over 16-bit weights. "
         "mixed keeps fp32 master copies.",
     ),
-    "attention": (allowed.ATTENTIONS, "sdpa and flash are fused kernels. eager stores the scores."),
+    "attention": (
+        allowed.ATTENTIONS,
+        "sdpa runs a fused kernel where the GPU has one. eager stores the scores.",
+    ),
     "optimizer": (allowed.OPTIMIZERS, "adamw is PyTorch's default on CUDA."),
     "checkpointing": (bool, "Recompute each layer in the backward pass."),
     "lora_rank": (int, "Train LoRA adapters of this rank, and freeze the rest."),
@@ -43,6 +46,8 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "eval_batch_size": (int, "Also count an evaluation at this batch size."),
     "no_sync": (bool, "FSDP reduces gradients only after the last accumulated batch."),
     "repeat_kv": (bool, "Repeat grouped KV heads before sdpa, as old GPUs need."),
+    "expandable_segments": (bool, "PyTorch's allocator has expandable_segments:True."),
+    "max_split_size_mb": (int, "PyTorch's allocator has this max_split_size_mb."),
 }
 
 json_option = click.option(

@@ -1,1 +1,1 @@
-"""GPUs: their sizes, their attention kernels, the caching allocator, and whether a step fits."""
+"""What the replay and the virtual GPU share: cards, kernels, the allocator and the verdict."""

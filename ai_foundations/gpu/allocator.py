@@ -1,18 +1,17 @@
-"""A teaching model of PyTorch's caching allocator.
+"""A model of PyTorch's caching allocator.
 
-It rounds, splits and merges as PyTorch does by default. It has one stream, no expandable
-segments and no CUDA context, and it holds no real memory.
+It rounds, splits and merges as PyTorch does. It has one stream, and it holds no real memory.
 """
 
+import re
 from bisect import bisect_left, insort
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from numbers import Real
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.report import Paragraph, Report, Reported
 from ai_foundations.gpu.gpus import GIB, MIB
-from ai_foundations.gpu.segments import DrawnBlock, SegmentPicture
 from ai_foundations.utils.errors import InputError
 
 _MIN_BLOCK = 512
@@ -22,8 +21,35 @@ _MEDIUM_REQUEST = 10 * MIB
 _MEDIUM_SEGMENT = 20 * MIB
 _LARGE_ROUNDING = 2 * MIB
 _MAX_BYTES = 2**60
+_ALL_ADDRESSES = 2**200  # an expandable segment has more of them than any step can use
+MIN_SPLIT_SIZE_MB = _MEDIUM_SEGMENT // MIB
 
 Pool = Literal["small", "large"]
+_PAGE: dict[Pool, int] = {"small": _SMALL_SEGMENT, "large": _MEDIUM_SEGMENT}
+
+# What a program asked of the allocator, in order. A positive number allocates so many bytes,
+# `~n` frees allocation number n (counted from 0), and 0 empties the cache.
+Requests = Iterable[int]
+
+
+class AllocatorSettings(NamedTuple):
+    """The options of `PYTORCH_CUDA_ALLOC_CONF` that are modelled."""
+
+    expandable_segments: bool = False
+    max_split_size_mb: int | None = None
+
+
+def parse_settings(text: str) -> tuple[AllocatorSettings, list[str]]:
+    """The settings in text such as "expandable_segments:True", and the names of its others."""
+    options = dict(re.findall(r"(\w+):(\[[^]]*]|[^,]*)", "".join(text.split())))
+    expandable = options.pop("expandable_segments", "False")
+    limit = options.pop("max_split_size_mb", None)
+    if expandable not in ("True", "False") or not re.fullmatch(r"[0-9]{1,18}", limit or "0"):
+        raise InputError(
+            f"PyTorch would refuse the allocator's settings {text[:100]!r}. Write them as in "
+            "`expandable_segments:True,max_split_size_mb:128`."
+        )
+    return AllocatorSettings(expandable == "True", int(limit) if limit else None), list(options)
 
 
 class AllocatorOutOfMemory(RuntimeError):
@@ -32,27 +58,45 @@ class AllocatorOutOfMemory(RuntimeError):
     requested_bytes = 0
 
 
-@dataclass(frozen=True, eq=False)
 class Block:
     """A part of a segment, which holds one tensor or is cached for reuse."""
 
-    offset: int
-    size: int
-    in_use: bool = False
-    name: str = ""
+    __slots__ = ("after", "before", "in_use", "mapped", "name", "offset", "segment", "size")
+
+    def __init__(self, segment: "Segment", offset: int, size: int, mapped: bool = True) -> None:
+        self.segment, self.offset, self.size = segment, offset, size
+        self.mapped = mapped  # False: addresses of an expandable segment, with no memory behind
+        self.in_use, self.name = False, ""
+        self.before: Block | None = None
+        self.after: Block | None = None
+
+    def __repr__(self) -> str:
+        return f"Block(offset={self.offset}, size={self.size}, in_use={self.in_use})"
 
 
 class Segment:
-    """The memory from one `cudaMalloc`. It can be released only when all its blocks are free."""
+    """The memory from one `cudaMalloc`. It can be released only when all its blocks are free.
 
-    def __init__(self, size: int, pool: Pool, address: int) -> None:
-        self.size, self.pool, self.address = size, pool, address
-        self.starting_at: dict[int, Block] = {}
-        self.ending_at: dict[int, Block] = {}
+    An expandable segment is a range of addresses, which takes and releases memory page by page.
+    """
+
+    def __init__(self, size: int, pool: Pool, address: int, mapped: bool = True) -> None:
+        self.pool, self.address, self.expandable = pool, address, not mapped
+        self.first = Block(self, 0, size, mapped)
+
+    def all_blocks(self) -> Iterator[Block]:
+        block: Block | None = self.first
+        while block:
+            yield block
+            block = block.after
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        return tuple(self.starting_at[offset] for offset in sorted(self.starting_at))
+        return tuple(block for block in self.all_blocks() if block.mapped)
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
 
 
 def _round_up(size: int, step: int) -> int:
@@ -68,6 +112,27 @@ def _segment_size(size: int) -> int:
     if size <= _SMALL_REQUEST:
         return _SMALL_SEGMENT
     return _MEDIUM_SEGMENT if size < _MEDIUM_REQUEST else _round_up(size, _LARGE_ROUNDING)
+
+
+def _split(block: Block, size: int) -> Block:
+    """Cuts `block` down to `size`, and returns the rest."""
+    rest = Block(block.segment, block.offset + size, block.size - size, block.mapped)
+    rest.before, rest.after = block, block.after
+    if block.after:
+        block.after.before = rest
+    block.size, block.after = size, rest
+    return rest
+
+
+def _join(block: Block, after: Block) -> None:
+    block.size += after.size
+    block.after = after.after
+    if after.after:
+        after.after.before = block
+
+
+def _size_once_expanded(block: Block) -> int:
+    return block.size + (block.after.size if block.after and not block.after.mapped else 0)
 
 
 def _whole_bytes(size: float, what: str) -> int:
@@ -98,117 +163,287 @@ def out_of_memory_text(
 
 
 class CachingAllocator(Reported):
-    """A GPU of `capacity_bytes`, from which tensors are allocated as PyTorch allocates them."""
+    """A GPU of `capacity_bytes`, from which tensors are allocated as PyTorch allocates them.
 
-    def __init__(self, capacity_bytes: int) -> None:
+    `expandable_segments` and `max_split_size_mb` are those of `PYTORCH_CUDA_ALLOC_CONF`.
+    """
+
+    def __init__(
+        self,
+        capacity_bytes: int,
+        expandable_segments: bool = False,
+        max_split_size_mb: int | None = None,
+    ) -> None:
         self.capacity_bytes = _whole_bytes(capacity_bytes, "The capacity")
-        self.segments: tuple[Segment, ...] = ()
         self.allocated_bytes = self.max_allocated_bytes = self.max_reserved_bytes = 0
-        self._reserved_bytes = 0
-        self._in_use: dict[Block, Segment] = {}
-        # The free blocks of each pool, smallest first: size, segment's address, offset, segment.
-        self._free: dict[Pool, list[tuple[int, int, int, Segment]]] = {"small": [], "large": []}
+        self.reserved_bytes = 0  # all that has been taken from CUDA, whether in use or cached
+        self.configure(AllocatorSettings(expandable_segments, max_split_size_mb))
+        self._segments: dict[Segment, None] = {}
+        self._lowest_address = 0
+        # The cached blocks of each pool, the smallest first: size, address, block.
+        self._cached: dict[Pool, list[tuple[int, int, Block]]] = {"small": [], "large": []}
+
+    def configure(self, settings: AllocatorSettings) -> None:
+        """Changes how later requests are served."""
+        limit = settings.max_split_size_mb
+        if limit is not None and (type(limit) is not int or limit < MIN_SPLIT_SIZE_MB):
+            raise InputError(
+                f"`max_split_size_mb` must be a whole number of at least {MIN_SPLIT_SIZE_MB}."
+            )
+        self.settings = settings
+        self._oversize = limit * MIB if limit else 2 * _ALL_ADDRESSES
 
     @property
-    def reserved_bytes(self) -> int:
-        """All that has been taken from CUDA, whether in use or cached."""
-        return self._reserved_bytes
+    def segments(self) -> tuple[Segment, ...]:
+        return tuple(self._segments)
 
     @property
     def largest_free_block_bytes(self) -> int:
-        return max((free[-1][0] for free in self._free.values() if free), default=0)
+        return max((cached[-1][0] for cached in self._cached.values() if cached), default=0)
 
     def allocate(self, num_bytes: int, name: str = "") -> Block:
         """The smallest cached block that is large enough, or else a block of a new segment."""
-        size = rounded_request(_whole_bytes(num_bytes, "A request"))
-        pool: Pool = "small" if size <= _SMALL_REQUEST else "large"
-        free = self._free[pool]
-        if not free or free[-1][0] < size:
-            self._reserve(_segment_size(size), pool)
-        found, _, offset, segment = free[bisect_left(free, (size,))]
-        self._remove(segment, segment.starting_at[offset])
-        rest = found - size
-        split = rest >= _MIN_BLOCK if pool == "small" else rest > _SMALL_REQUEST
-        if split:  # otherwise the rest is not worth keeping, and goes with the block
-            self._add(segment, Block(offset + size, rest))
-        block = Block(offset, size if split else found, True, str(name))
-        self._add(segment, block)
-        self.allocated_bytes += block.size
-        self.max_allocated_bytes = max(self.max_allocated_bytes, self.allocated_bytes)
+        block = self._allocate(_whole_bytes(num_bytes, "A request"))
+        block.name = str(name)
         return block
 
     def free(self, block: Block) -> None:
         """Keeps the block for a later request, merged with the free blocks beside it."""
-        segment = self._in_use.get(block) if isinstance(block, Block) else None
-        if segment is None:
+        if not (isinstance(block, Block) and block.in_use and block.segment in self._segments):
             raise InputError(
                 "This block is not in use here. Give `free` a block that this allocator's "
                 "`allocate` returned, and give it only once."
             )
-        self._remove(segment, block)
-        start, end = block.offset, block.offset + block.size
-        for neighbour in (segment.ending_at.get(start), segment.starting_at.get(end)):
-            if neighbour and not neighbour.in_use:
-                self._remove(segment, neighbour)
-                start = min(start, neighbour.offset)
-                end = max(end, neighbour.offset + neighbour.size)
-        self._add(segment, Block(start, end - start))
-        self.allocated_bytes -= block.size
+        # A copy takes its place, so that the caller's block never comes to mean another tensor.
+        block.in_use = False
+        copy = Block(block.segment, block.offset, block.size)
+        copy.before, copy.after = block.before, block.after
+        if block.after:
+            block.after.before = copy
+        if block.before:
+            block.before.after = copy
+        else:
+            block.segment.first = copy
+        block.before = block.after = None
+        self._free(copy)
 
     def empty_cache(self) -> None:
-        """Gives back to CUDA every segment that holds no tensor at all."""
-        for segment in self.segments:
-            first = segment.starting_at[0]
-            if first.size == segment.size and not first.in_use:
-                self._remove(segment, first)
-                self._reserved_bytes -= segment.size
-        self.segments = tuple(segment for segment in self.segments if segment.starting_at)
+        """Gives back to CUDA every segment, or page of an expandable one, that holds no tensor."""
+        for cached in self._cached.values():
+            for _, _, block in cached.copy():
+                self._release(block)
 
-    def _add(self, segment: Segment, block: Block) -> None:
-        segment.starting_at[block.offset] = segment.ending_at[block.offset + block.size] = block
-        if block.in_use:
-            self._in_use[block] = segment
+    def _allocate(self, num_bytes: int) -> Block:
+        size = -(-num_bytes // _MIN_BLOCK) * _MIN_BLOCK
+        pool: Pool = "small" if size <= _SMALL_REQUEST else "large"
+        block = self._best_fit(size, pool) or self._from_cuda(size, pool)
+        rest = block.size - size
+        if pool == "small" or self.settings.expandable_segments:
+            is_worth_keeping = rest > 0
         else:
-            insort(self._free[segment.pool], (block.size, segment.address, block.offset, segment))
+            is_worth_keeping = rest > _SMALL_REQUEST and size < self._oversize
+        if is_worth_keeping:  # otherwise the rest goes with the block
+            self._cache(_split(block, size))
+        block.in_use = True
+        self.allocated_bytes += block.size
+        if self.allocated_bytes > self.max_allocated_bytes:
+            self.max_allocated_bytes = self.allocated_bytes
+        return block
 
-    def _remove(self, segment: Segment, block: Block) -> None:
-        del segment.starting_at[block.offset], segment.ending_at[block.offset + block.size]
-        if block.in_use:
-            del self._in_use[block]
-        else:
-            free = self._free[segment.pool]
-            del free[bisect_left(free, (block.size, segment.address, block.offset))]
+    def _free(self, block: Block) -> None:
+        block.in_use = False
+        self.allocated_bytes -= block.size
+        self._cache(self._merged(block))
 
-    def _reserve(self, size: int, pool: Pool) -> None:
-        if self.reserved_bytes + size > self.capacity_bytes:
+    def _cache(self, block: Block) -> None:
+        segment = block.segment
+        insort(self._cached[segment.pool], (block.size, segment.address + block.offset, block))
+
+    def _uncache(self, block: Block) -> None:
+        segment = block.segment
+        cached = self._cached[segment.pool]
+        del cached[bisect_left(cached, (block.size, segment.address + block.offset))]
+
+    def _merged(self, block: Block) -> Block:
+        """A free block, joined to the neighbours that are like it."""
+        before, after, mapped = block.before, block.after, block.mapped
+        if after and not after.in_use and after.mapped == mapped:
+            if mapped:
+                self._uncache(after)
+            _join(block, after)
+        if before and not before.in_use and before.mapped == mapped:
+            if mapped:
+                self._uncache(before)
+            _join(before, block)
+            return before
+        return block
+
+    def _best_fit(self, size: int, pool: Pool) -> Block | None:
+        cached = self._cached[pool]
+        place = bisect_left(cached, (size,))
+        if place == len(cached):
+            return None
+        if self.settings.expandable_segments:  # a block that can grow is kept for a larger request
+            while place + 1 < len(cached) and (
+                _size_once_expanded(cached[place + 1][2]) < _size_once_expanded(cached[place][2])
+            ):
+                place += 1
+        found = cached[place][0]
+        if found >= self._oversize and (size < self._oversize or found >= size + _MEDIUM_SEGMENT):
+            return None  # an oversize block is never split, so it serves only a request of its size
+        return cached.pop(place)[2]
+
+    def _from_cuda(self, size: int, pool: Pool) -> Block:
+        """New memory. Only when the GPU is full does PyTorch give back what it has cached."""
+        if self._is_too_much(size, pool):
+            self._release_oversize(size, pool)
+        if self._is_too_much(size, pool):
             self.empty_cache()
-        if self.reserved_bytes + size > self.capacity_bytes:
-            raise self._failure(size)
-        # Of two equal blocks PyTorch takes the lower, and CUDA mostly gives out falling addresses.
-        segment = Segment(size, pool, (self.segments[-1].address if self.segments else 0) - size)
-        self._add(segment, Block(0, size))
-        self.segments += (segment,)
-        self._reserved_bytes += size
+        if self._is_too_much(size, pool):
+            self._run_out(size, pool)
+        self.reserved_bytes += self._new_bytes(size, pool)
         self.max_reserved_bytes = max(self.max_reserved_bytes, self.reserved_bytes)
+        if self.settings.expandable_segments:
+            return self._expanded(size, pool)
+        return self._new_segment(_segment_size(size), pool, mapped=True).first
 
-    def _failure(self, size: int) -> AllocatorOutOfMemory:
-        capacity, reserved = self.capacity_bytes, self.reserved_bytes
+    def _is_too_much(self, size: int, pool: Pool) -> bool:
+        return self.reserved_bytes + self._new_bytes(size, pool) > self.capacity_bytes
+
+    def _new_bytes(self, size: int, pool: Pool) -> int:
+        if self.settings.expandable_segments:
+            return sum(pages for _, pages in self._pages_to_map(size, pool))
+        return _segment_size(size)
+
+    def _new_segment(self, size: int, pool: Pool, mapped: bool) -> Segment:
+        # Of two equal blocks PyTorch takes the lower, and CUDA mostly gives out falling addresses.
+        self._lowest_address -= size
+        segment = Segment(size, pool, self._lowest_address, mapped)
+        self._segments[segment] = None
+        return segment
+
+    def _free_run(self, size: int, pool: Pool) -> list[Block]:
+        """The lowest free blocks in a row that hold `size`, with or without memory behind them."""
+        segment = next((s for s in self._segments if s.expandable and s.pool == pool), None)
+        segment = segment or self._new_segment(_ALL_ADDRESSES, pool, mapped=False)
+        run: list[Block] = []
+        block: Block | None = segment.first
+        while block:
+            if block.in_use:
+                run = []
+            else:
+                run.append(block)
+                if block.offset + block.size - run[0].offset >= size:
+                    break
+            block = block.after
+        return run
+
+    def _pages_to_map(self, size: int, pool: Pool) -> list[tuple[Block, int]]:
+        """Each block of the run that a request takes, and the bytes of pages that it lacks."""
+        run = self._free_run(size, pool)
+        end = _round_up(run[0].offset + size, _PAGE[pool])
+        return [(b, 0 if b.mapped else min(b.size, end - b.offset)) for b in run]
+
+    def _expanded(self, size: int, pool: Pool) -> Block:
+        run = self._pages_to_map(size, pool)
+        first = run[0][0]
+        for block, pages in run:
+            if block.mapped:
+                self._uncache(block)
+            elif pages < block.size:
+                _split(block, pages)
+            block.mapped = True
+            if block is not first:
+                _join(first, block)
+        return self._merged(first)
+
+    def _release(self, block: Block) -> None:
+        segment = block.segment
+        if segment.expandable:
+            self._unmap(block, _PAGE[segment.pool])
+        elif not (block.before or block.after):
+            self._uncache(block)
+            self.reserved_bytes -= block.size
+            del self._segments[segment]
+
+    def _unmap(self, block: Block, page: int) -> None:
+        """Gives back the whole pages inside a cached block."""
+        start, end = _round_up(block.offset, page), (block.offset + block.size) // page * page
+        if start >= end:
+            return
+        self._uncache(block)
+        if start > block.offset:
+            head, block = block, _split(block, start - block.offset)
+            self._cache(head)
+        if end - start < block.size:
+            self._cache(_split(block, end - start))
+        block.mapped = False
+        self.reserved_bytes -= block.size
+        self._merged(block)
+
+    def _release_oversize(self, size: int, pool: Pool) -> None:
+        """One oversize block that is large enough, or else the largest until they add up."""
+        wanted = max(size, self._oversize)
+        oversize = [
+            block
+            for found, _, block in self._cached[pool]
+            if found >= self._oversize and not block.segment.expandable
+        ]
+        for block in [b for b in oversize if b.size >= wanted][:1] or reversed(oversize):
+            if wanted > 0:
+                wanted -= block.size
+                self._release(block)
+
+    def _run_out(self, size: int, pool: Pool) -> None:
+        capacity, reserved, asked = self.capacity_bytes, self.reserved_bytes, _segment_size(size)
         text = out_of_memory_text(
-            size, capacity, capacity - reserved, self.allocated_bytes, reserved
+            asked, capacity, capacity - reserved, self.allocated_bytes, reserved
         )
         error = AllocatorOutOfMemory(
             f"{text} (From a teaching model of the allocator, not from a GPU.)"
         )
-        error.requested_bytes = size
-        return error
+        error.requested_bytes = asked
+        raise error
+
+    def replay(self, requests: Requests) -> None:
+        """Makes each of the requests in turn."""
+        blocks: list[Block] = []
+        for request in requests:
+            if request > 0:
+                blocks.append(self._allocate(request))
+            elif request < 0:
+                self._free(blocks[~request])
+            else:
+                self.empty_cache()
 
     def _report(self) -> Report:
+        from ai_foundations.gpu.segments import DrawnBlock, SegmentPicture
+
+        segments = [segment for segment in self.segments if segment.blocks]
         totals = (
             f"Allocated {size_text(self.allocated_bytes)}. Reserved "
             f"{size_text(self.reserved_bytes)} of {size_text(self.capacity_bytes)}, in "
-            f"{counted(len(self.segments), 'segment')}. The largest cached block is "
+            f"{counted(len(segments), 'segment')}. The largest cached block is "
             f"{size_text(self.largest_free_block_bytes)}."
         )
-        pieces = [[DrawnBlock(b.size, b.in_use, b.name) for b in s.blocks] for s in self.segments]
+        pieces = [[DrawnBlock(b.size, b.in_use, b.name) for b in s.blocks] for s in segments]
         title = Paragraph("A teaching model of PyTorch's caching allocator", bold=True)
         return Report((title, Paragraph(totals), SegmentPicture(pieces, self.capacity_bytes)))
+
+
+class _GrowingAllocator(CachingAllocator):
+    """Where PyTorch would run out of memory, this GPU grows by just enough."""
+
+    def _run_out(self, size: int, pool: Pool) -> None:
+        self.capacity_bytes = self.reserved_bytes + self._new_bytes(size, pool)
+
+
+def room_for(requests: Requests, peak_bytes: int, settings: AllocatorSettings) -> int:
+    """The memory that the allocator needs for these requests, whose tensors peak at `peak_bytes`.
+
+    It is more than the peak, because a segment with one tensor left in it cannot be given back.
+    """
+    allocator = _GrowingAllocator(1, *settings)
+    allocator.capacity_bytes = peak_bytes
+    allocator.replay(requests)
+    return allocator.capacity_bytes

@@ -12,6 +12,10 @@ AMPERE = (8, 0)  # the first generation with bfloat16 and flash attention
 HOPPER = (9, 0)
 _MAX_SIZE_GB = 100_000
 
+# The CUDA context as it was measured on a T4 and on an H100, with the threads that each runs.
+_SMALL_CONTEXT, _FEW_THREADS = 141 * MIB, 40 * 1024
+_LARGE_CONTEXT, _MANY_THREADS = 749 * MIB, 132 * 2048
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -20,6 +24,26 @@ class Gpu:
     name: str
     capacity_bytes: int
     capability: tuple[int, int]
+    multiprocessors: int = 108
+
+    @property
+    def threads(self) -> int:
+        """How many threads it runs at once."""
+        if self.capability == (7, 5):
+            return 1024 * self.multiprocessors
+        has_fewer = (8, 6) <= self.capability <= (8, 9) or self.capability[0] == 12
+        return (1536 if has_fewer else 2048) * self.multiprocessors
+
+    @property
+    def context_bytes(self) -> int:
+        """What CUDA itself takes, outside PyTorch's allocator.
+
+        CUDA sets a stack aside for each thread, so a GPU lies between the two measured ones by
+        its count of threads.
+        """
+        more_threads = min(max(self.threads, _FEW_THREADS), _MANY_THREADS) - _FEW_THREADS
+        growth = (_LARGE_CONTEXT - _SMALL_CONTEXT) * more_threads // (_MANY_THREADS - _FEW_THREADS)
+        return _SMALL_CONTEXT + growth // MIB * MIB
 
     @property
     def native_bf16(self) -> bool:
@@ -29,40 +53,45 @@ class Gpu:
         return self.name
 
 
-# From the smallest: name, advertised GB, MiB offered (the least in public logs), and capability.
+# From the smallest: name, advertised GB, MiB offered (the least in public logs), capability,
+# and multiprocessors.
 _CARDS = (
-    ("RTX 4060", 8, 7807, (8, 9)),
-    ("RTX 3080", 10, 10002, (8, 6)),
-    ("RTX 2080 Ti", 11, 10825, (7, 5)),
-    ("RTX 3060", 12, 11931, (8, 6)),
-    ("RTX 4070", 12, 11994, (8, 9)),
-    ("T4", 16, 14912, (7, 5)),
-    ("RTX 5080", 16, 15840, (12, 0)),
-    ("RTX 4080", 16, 16049, (8, 9)),
-    ("V100 16GB", 16, 16130, (7, 0)),
-    ("P100", 16, 16280, (6, 0)),
-    ("A10", 24, 22513, (8, 6)),
-    ("L4", 24, 22563, (8, 9)),
-    ("A10G", 24, 22587, (8, 6)),
-    ("RTX 4090", 24, 24074, (8, 9)),
-    ("RTX 3090", 24, 24259, (8, 6)),
-    ("RTX 5090", 32, 32199, (12, 0)),
-    ("V100 32GB", 32, 32494, (7, 0)),
-    ("A100 40GB", 40, 40326, (8, 0)),
-    ("A40", 48, 45416, (8, 6)),
-    ("L40S", 48, 45589, (8, 9)),
-    ("RTX A6000", 48, 48517, (8, 6)),
-    ("A100 80GB", 80, 81051, (8, 0)),
-    ("H100", 80, 81079, (9, 0)),
-    ("H100 NVL", 94, 95248, (9, 0)),
-    ("GH200", 96, 96768, (9, 0)),
-    ("RTX PRO 6000", 96, 97250, (12, 0)),
-    ("H200", 141, 143156, (9, 0)),
-    ("B200", 180, 182631, (10, 0)),
-    ("MI300X", 192, 196592, (9, 4)),  # as PyTorch's ROCm build reports it
+    ("RTX 4060", 8, 7807, (8, 9), 24),
+    ("RTX 3080", 10, 10002, (8, 6), 68),
+    ("RTX 2080 Ti", 11, 10825, (7, 5), 68),
+    ("RTX 3060", 12, 11931, (8, 6), 28),
+    ("RTX 4070", 12, 11994, (8, 9), 46),
+    ("T4", 16, 14912, (7, 5), 40),
+    ("RTX 5080", 16, 15840, (12, 0), 84),
+    ("RTX 4080", 16, 16049, (8, 9), 76),
+    ("V100 16GB", 16, 16130, (7, 0), 80),
+    ("P100", 16, 16280, (6, 0), 56),
+    ("A10", 24, 22513, (8, 6), 72),
+    ("L4", 24, 22563, (8, 9), 58),
+    ("A10G", 24, 22587, (8, 6), 80),
+    ("RTX 4090", 24, 24074, (8, 9), 128),
+    ("RTX 3090", 24, 24125, (8, 6), 82),
+    ("RTX 5090", 32, 32199, (12, 0), 170),
+    ("V100 32GB", 32, 32494, (7, 0), 80),
+    ("A100 40GB", 40, 40326, (8, 0), 108),
+    ("A40", 48, 45416, (8, 6), 84),
+    ("L40S", 48, 45589, (8, 9), 142),
+    ("RTX A6000", 48, 48517, (8, 6), 84),
+    ("A100 80GB", 80, 81051, (8, 0), 108),
+    ("H100", 80, 81079, (9, 0), 132),
+    ("H100 NVL", 94, 95248, (9, 0), 132),
+    ("GH200", 96, 96768, (9, 0), 132),
+    ("RTX PRO 6000", 96, 97250, (12, 0), 188),
+    ("H200", 141, 143156, (9, 0), 132),
+    ("B200", 180, 182631, (10, 0), 148),
+    ("MI300X", 192, 196592, (9, 4), 304),  # as PyTorch's ROCm build reports it
 )
 
-GPUS = {name: Gpu(name, offered * MIB, capability) for name, _, offered, capability in _CARDS}
+GPUS = {
+    name: Gpu(name, offered * MIB, capability, multiprocessors)
+    for name, _, offered, capability, multiprocessors in _CARDS
+}
+DEFAULT_GPU = GPUS["H100"]  # whose kernels are counted when no GPU is named
 
 # What drivers and shops add to a name without changing the GPU's memory.
 _DECORATION = re.compile(
@@ -82,7 +111,9 @@ def _spellings(name: str, box_gb: int) -> set[str]:
 def _card_of_size(gigabytes: float) -> Gpu:
     if not 1 <= gigabytes <= _MAX_SIZE_GB:
         raise InputError(f"A GPU's memory must be between 1 and {_MAX_SIZE_GB:,} GB.")
-    return Gpu(f"{gigabytes:.12g} GB GPU", int(gigabytes * GIB), AMPERE)
+    capacity = int(gigabytes * GIB)
+    nearest = min(GPUS.values(), key=lambda gpu: abs(gpu.capacity_bytes - capacity))
+    return Gpu(f"{gigabytes:.12g} GB GPU", capacity, AMPERE, nearest.threads // 2048)
 
 
 def find_gpu(name: "str | Gpu") -> Gpu:
@@ -94,7 +125,7 @@ def find_gpu(name: "str | Gpu") -> Gpu:
         return name
     typed = str(name)[:100].strip()
     spelling = _DECORATION.sub("", typed.lower())
-    for known, box_gb, _, _ in _CARDS:
+    for known, box_gb, *_ in _CARDS:
         if spelling in _spellings(known, box_gb):
             return GPUS[known]
     if size := _SIZE.fullmatch(typed.lower()):

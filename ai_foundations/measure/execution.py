@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
+from ai_foundations.gpu.gpus import DEFAULT_GPU, Gpu
 from ai_foundations.measure.meter import CudaMeter, Meter
 from ai_foundations.measure.model_building import MetaModel, build
 from ai_foundations.measure.preflight import require_cuda, require_room
@@ -17,7 +18,19 @@ from ai_foundations.measure.tracing import FakeMeter
 from ai_foundations.memory import Estimate, Workload
 from ai_foundations.utils.errors import InputError
 
-_METERS: dict[str, type[Meter]] = {"fake": FakeMeter, "cpu": ProfilerMeter, "cuda": CudaMeter}
+
+def _meter(device: str, gpu: Gpu) -> Meter:
+    if device == "fake":
+        return FakeMeter(gpu)
+    return ProfilerMeter() if device == "cpu" else CudaMeter()
+
+
+def current_gpu() -> Gpu:
+    """The CUDA device of this process."""
+    require_cuda()
+    card = torch.cuda.get_device_properties(torch.cuda.current_device())
+    multiprocessors = card.multi_processor_count or DEFAULT_GPU.multiprocessors
+    return Gpu(card.name, card.total_memory, (card.major, card.minor), multiprocessors)
 
 
 @contextmanager
@@ -50,9 +63,9 @@ def _explained(failure: str, way_out: str) -> Iterator[None]:
         raise InputError(f"{failure}: {reason}. {way_out}") from error
 
 
-def _run(network: MetaModel, workload: Workload, device: str) -> Meter:
+def _run(network: MetaModel, workload: Workload, device: str, gpu: Gpu) -> Meter:
     gc.collect()  # so that no tensor of an earlier run dies during this one
-    meter = _METERS[device]()
+    meter = _meter(device, gpu)
     if device == "fake":
         failure = "This step cannot be traced"
         way_out = "A model that fits in RAM may still run on the device `cpu`."
@@ -63,11 +76,13 @@ def _run(network: MetaModel, workload: Workload, device: str) -> Meter:
     return meter
 
 
-def _likely_peak(network: MetaModel, workload: Workload, expected: Estimate | None) -> int:
+def _likely_peak(
+    network: MetaModel, workload: Workload, gpu: Gpu, expected: Estimate | None
+) -> int:
     if expected:
         return expected.peak_bytes
     try:
-        return max(_run(network, workload, "fake").peaks.values())
+        return max(_run(network, workload, "fake", gpu).peaks.values())
     except InputError:
         return _rough_peak(network, workload)
 
@@ -83,11 +98,9 @@ def _rough_peak(network: MetaModel, workload: Workload) -> int:
 
 
 def run_step(
-    config: dict[str, object], workload: Workload, device: str, expected: Estimate | None
+    config: dict[str, object], workload: Workload, device: str, gpu: Gpu, expected: Estimate | None
 ) -> tuple[MetaModel, Meter]:
     """The model that was built, and the meter that watched its step."""
-    if device == "cuda":
-        require_cuda()
     with _undisturbed():
         with _explained(
             "transformers cannot build this model", "Check the config and the options."
@@ -95,5 +108,5 @@ def run_step(
             network = build(config, workload)
         if device != "fake":
             with _explained("The size of this step is unknown", "So it was not run."):
-                require_room(device, _likely_peak(network, workload, expected))
-        return network, _run(network, workload, device)
+                require_room(device, _likely_peak(network, workload, gpu, expected))
+        return network, _run(network, workload, device, gpu)

@@ -1,6 +1,6 @@
 """The base class for recording peak memory by phase, and its version for `torch.cuda` counters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 import torch
@@ -19,6 +19,8 @@ class Meter:
         self.held: dict[str, int] = {}
         self.reserved_bytes: int | None = None
         self.notes: list[str] = []
+        self.requests: Sequence[int] = ()  # to the allocator, where they are known
+        self.workspace_bytes = 0  # cuBLAS's, where they are known
 
     def weight_like(self, weight: torch.Tensor) -> torch.Tensor:
         """A random tensor on this meter's device."""

@@ -33,6 +33,7 @@ class MetaModel:
     dtype: torch.dtype
     notes: tuple[str, ...]
     defaulted: dict[str, int]  # the language model's sizes that its config leaves out
+    own_keys: dict[str, str]  # the family's names for the standard sizes
 
     def __post_init__(self) -> None:
         weights = list(self.module.parameters())
@@ -202,4 +203,5 @@ def build(raw_config: dict[str, Any], workload: Workload) -> MetaModel:
     if workload.lora_rank and workload.lora_targets:
         module = _with_lora(module, workload.lora_rank, workload.lora_targets)
     module.train(workload.training)
-    return MetaModel(module, attention, tower, dtype, tuple(notes), _defaulted(raw_config, config))
+    defaulted, own_keys = _defaulted(raw_config, config), config.get_text_config().attribute_map
+    return MetaModel(module, attention, tower, dtype, tuple(notes), defaulted, own_keys)

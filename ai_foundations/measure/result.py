@@ -1,10 +1,13 @@
 """The measured memory of a step, compared with the estimate."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ai_foundations.display.numbers import size_text
 from ai_foundations.display.report import Bullets, Paragraph, Report, Reported, Table
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import Version
 from ai_foundations.memory import Estimate, Workload
 from ai_foundations.memory.estimator.report import assumptions
 
@@ -16,7 +19,7 @@ def _error_text(estimated: int, measured: int) -> str:
 
 @dataclass(frozen=True)
 class Measurement(Reported):
-    """The bytes in live tensors during one step.
+    """The bytes that are allocated during one step.
 
     `reserved_bytes` exists only on CUDA, and `estimate` only for a model that we can estimate.
     """
@@ -32,6 +35,11 @@ class Measurement(Reported):
     reserved_bytes: int | None
     estimate: Estimate | None
     notes: tuple[str, ...]
+    gpu: Gpu | None  # None on the CPU
+    torch_version: Version
+    missing_sizes: tuple[str, ...]
+    workspace_bytes: int  # cuBLAS's, in a trace
+    requests: Sequence[int] = field(repr=False, compare=False)  # to the allocator, in a trace
 
     @property
     def peak_bytes(self) -> int:
@@ -40,13 +48,20 @@ class Measurement(Reported):
     @property
     def error(self) -> float | None:
         """How far the estimate's peak is above the measured one: -0.01 is 1% too low."""
-        return self.estimate.peak_bytes / self.peak_bytes - 1 if self.estimate else None
+        return max(self._estimated().values()) / self.peak_bytes - 1 if self.estimate else None
+
+    def _estimated(self) -> dict[str, int]:
+        """By phase. The CPU has no cuBLAS, so for it those workspaces are taken off."""
+        assert self.estimate
+        cublas = 0 if self.gpu else self.estimate.timeline[0].components.get("temporary", 0)
+        return {phase: size - cublas for phase, size in self.estimate.peak_by_phase.items()}
 
     def to_json(self) -> dict[str, Any]:
         return {
             "model": self.name,
             "workload": self.workload.options(),
             "device": self.device,
+            "gpu": self.gpu and self.gpu.name,
             "origin": self.origin,
             "parameters": self.parameters,
             "trainable": self.trainable,
@@ -65,7 +80,7 @@ class Measurement(Reported):
             return Table(
                 [("peak in", "measured"), *((p, size_text(b)) for p, b in measured.items())]
             )
-        estimated = {**self.estimate.peak_by_phase, "whole step": self.estimate.peak_bytes}
+        estimated = {**self._estimated(), "whole step": max(self._estimated().values())}
         rows = [
             (
                 phase,
@@ -81,6 +96,11 @@ class Measurement(Reported):
         notes = list(self.notes)
         if self.reserved_bytes is not None:
             notes.insert(0, f"The allocator reserved {size_text(self.reserved_bytes)} at most.")
+        if self.device == "fake":
+            version = ".".join(map(str, self.torch_version))
+            notes.insert(0, f"The kernels are those of PyTorch {version} on the {self.gpu}.")
+        elif self.device == "cpu" and self.estimate:
+            notes.insert(0, "The estimate is a GPU's, less the workspaces of cuBLAS.")
         return Report(
             (
                 Paragraph(f"{self.name}: {size_text(self.peak_bytes)}, {self.origin}", bold=True),

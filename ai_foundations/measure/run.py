@@ -4,12 +4,13 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from ai_foundations.gpu.gpus import DEFAULT_GPU, Gpu, find_gpu
 from ai_foundations.measure.result import Measurement
 from ai_foundations.memory import Estimate, Workload, estimate
 from ai_foundations.memory.estimator.report import assumptions
 from ai_foundations.memory.recordings import Profile
 from ai_foundations.replay.models import UnknownArchitecture, read_config
-from ai_foundations.replay.models.config import model_from_config
+from ai_foundations.replay.models.config import missing_sizes, model_from_config
 from ai_foundations.replay.models.load import ModelSource
 from ai_foundations.replay.step.caveats import defaults_note
 from ai_foundations.utils.errors import InputError
@@ -76,11 +77,24 @@ class _Job(NamedTuple):
     name: str
     config: dict[str, Any]
     workload: Workload
+    gpu: Gpu
     expected: Estimate | None  # None: the estimator does not model this architecture
     notes: list[str]
 
 
-def _prepare(model: ModelSource, device: str, options: dict[str, Any]) -> _Job:
+def _card(device: str, gpu: str | Gpu | None) -> Gpu:
+    if gpu is not None and device != "fake":
+        raise InputError(f"`gpu` names the GPU that is traced. Leave it out for `{device}`.")
+    if device == "cuda":
+        from ai_foundations.measure.execution import current_gpu
+
+        return current_gpu()
+    return DEFAULT_GPU if gpu is None else find_gpu(gpu)
+
+
+def _prepare(
+    model: ModelSource, device: str, gpu: str | Gpu | None, options: dict[str, Any]
+) -> _Job:
     workload = Workload.from_options(**options)
     name, config = read_config(model)
     _refuse_what_cannot_run(workload)
@@ -92,37 +106,41 @@ def _prepare(model: ModelSource, device: str, options: dict[str, Any]) -> _Job:
         )
     try:
         loaded = model_from_config(name, config, workload.text_only)
-        expected = estimate(loaded, **workload.options())
     except UnknownArchitecture:
-        expected = None
+        loaded = None
         notes.append("The estimator does not model this architecture, so there is no estimate.")
     _require_libraries(workload, device)
-    return _Job(name, config, expected.workload if expected else workload, expected, notes)
+    card = _card(device, gpu)
+    expected = loaded and estimate(
+        loaded, None if card is DEFAULT_GPU and not gpu else card, **workload.options()
+    )
+    return _Job(name, config, expected.workload if expected else workload, card, expected, notes)
 
 
-def measure(model: ModelSource, device: str = "fake", **options: Any) -> Measurement:
-    """Runs one step in PyTorch, on random weights, and counts the bytes in live tensors.
+def measure(
+    model: ModelSource, device: str = "fake", gpu: str | Gpu | None = None, **options: Any
+) -> Measurement:
+    """Runs one step in PyTorch, on random weights, and counts the bytes that it allocates.
 
-    `model` and `options` are those of `estimate`. "fake" is the virtual GPU, where weights have
-    no values, so any size runs anywhere. "cpu" and "cuda" really execute the step.
+    `model`, `gpu` and `options` are those of `estimate`. "fake" is the virtual GPU, where weights
+    have no values, so any size runs anywhere. "cpu" and "cuda" really execute the step.
     """
     if device not in DEVICES:
         raise InputError(f"Unknown device `{device}`. Choose from {', '.join(DEVICES)}.")
-    step = _measured(_prepare(model, device, options), device)
-    unseen = "A GPU also holds kernel workspaces, the allocator's slack and a CUDA context."
-    return step if device == "cuda" else replace(step, notes=(*step.notes, unseen))
+    return _measured(_prepare(model, device, gpu, options), device)
 
 
-def trace(config: dict[str, Any], **options: Any) -> Measurement:
+def trace(config: dict[str, Any], gpu: Gpu, **options: Any) -> Measurement:
     """The trace behind `estimate`. Its notes say only how the model was built and run."""
-    return _measured(_prepare(config, "fake", options)._replace(notes=[]), "fake")
+    return _measured(_prepare(config, "fake", gpu, options)._replace(notes=[]), "fake")
 
 
 def _measured(job: _Job, device: str) -> Measurement:
     from ai_foundations.measure.execution import run_step
+    from ai_foundations.virtual.fused import TORCH_VERSION
 
-    name, config, workload, expected, notes = job
-    network, meter = run_step(config, workload, device, expected)
+    name, config, workload, gpu, expected, notes = job
+    network, meter = run_step(config, workload, device, gpu, expected)
     if network.defaulted and not expected:  # an estimate has its own note
         notes.append(defaults_note(network.defaulted.items()))
     notes += [*network.notes, *meter.notes]
@@ -138,6 +156,11 @@ def _measured(job: _Job, device: str) -> Measurement:
         reserved_bytes=meter.reserved_bytes,
         estimate=expected,
         notes=tuple(notes),
+        gpu=None if device == "cpu" else gpu,
+        torch_version=TORCH_VERSION,
+        missing_sizes=missing_sizes(config, network.defaulted, network.own_keys),
+        workspace_bytes=meter.workspace_bytes,
+        requests=meter.requests,
     )
 
 
@@ -147,12 +170,12 @@ def profile_step(model: ModelSource = SMALL_MODEL, **options: Any) -> Profile:
     The default is a training step in fp32 on 4 sequences of 256 tokens.
     """
     options = {**_PROFILED_STEP, **options}
-    _, config, workload, expected, _ = _prepare(model, "cpu", options)
+    _, config, workload, gpu, expected, _ = _prepare(model, "cpu", None, options)
 
     from ai_foundations.measure.execution import run_step
     from ai_foundations.measure.profiling import ProfilerMeter
 
-    network, meter = run_step(config, workload, "cpu", expected)
+    network, meter = run_step(config, workload, "cpu", gpu, expected)
     assert isinstance(meter, ProfilerMeter)
     timeline = meter.timeline()
     return Profile(

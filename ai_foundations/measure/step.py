@@ -81,6 +81,14 @@ def _forward(model: Any, tokens: torch.Tensor, workload: Workload) -> tuple[Any,
     return output.loss, output if workload.keep_logits else None
 
 
+def _multiply_once(device: torch.device, backward: bool) -> None:
+    """cuBLAS takes its workspaces in a first step, and they stay for all the others."""
+    matrix = torch.ones(2, 2, device=device, requires_grad=backward)
+    product = matrix @ matrix
+    if backward:
+        torch.autograd.grad(product.sum(), matrix)
+
+
 def _train(model: Any, tokens: torch.Tensor, workload: Workload, mark: Mark) -> None:
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     needs_masters = workload.precision == "mixed" and not workload.lora_rank  # adapters are fp32
@@ -89,6 +97,7 @@ def _train(model: Any, tokens: torch.Tensor, workload: Workload, mark: Mark) -> 
         weight.grad = torch.zeros_like(weight)
     update()  # an optimizer makes its state in its first step
     model.zero_grad()
+    _multiply_once(tokens.device, backward=True)
     mark("start")
     for _ in range(min(workload.grad_accumulation, 2)):  # later micro-batches repeat the second
         loss, output = _forward(model, tokens, workload)
@@ -105,6 +114,7 @@ def _prefill(model: Any, tokens: torch.Tensor, workload: Workload, mark: Mark) -
     extra = _accepted(
         model, use_cache=True, logits_to_keep=positions, decoder_input_ids=tokens[:, :1]
     )
+    _multiply_once(tokens.device, backward=False)
     mark("start")
     with torch.no_grad():
         output = model(input_ids=tokens, **extra)

@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ai_foundations.gpu.allocator import AllocatorOutOfMemory, CachingAllocator
 from ai_foundations.gpu.gpus import GPUS, Gpu, find_gpu
 from ai_foundations.gpu.kernels import fused_kernels
-from ai_foundations.gpu.verdict import GpuVerdict, Overhead, overhead
+from ai_foundations.gpu.verdict import GpuVerdict, Overhead
 from ai_foundations.memory.estimator.estimate import (
     estimate,
     kv_cache_bytes,
@@ -27,7 +28,6 @@ from ai_foundations.replay.workload import (
 )
 
 if TYPE_CHECKING:
-    from ai_foundations.gpu.allocator import AllocatorOutOfMemory, CachingAllocator
     from ai_foundations.memory import recordings
     from ai_foundations.memory.estimator.command import command_line
     from ai_foundations.memory.oom import OutOfMemory, explain_oom
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 # Imported on first use, so that `estimate` starts fast.
 _LATER = {
     "memory.estimator.command": ("command_line",),
-    "gpu.allocator": ("AllocatorOutOfMemory", "CachingAllocator"),
     "memory.oom": ("OutOfMemory", "explain_oom"),
     "memory.planning": ("Fit", "Plan", "Serving", "fit", "serve"),
 }
@@ -84,7 +83,6 @@ __all__ = [
     "kv_cache_bytes",
     "load_model",
     "model_state_bytes",
-    "overhead",
     "parse_config",
     "recordings",
     "serve",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
+from ai_foundations.gpu.allocator import MIN_SPLIT_SIZE_MB, AllocatorSettings
 from ai_foundations.utils.errors import InputError, did_you_mean
 
 MODES = ("train", "infer")
@@ -48,6 +49,7 @@ _RANGES = {
     "zero": (ZERO_STAGES[0], ZERO_STAGES[-1]),
     "gpus": (1, MAX_GPUS),
     "eval_batch_size": (1, MAX_BATCH_SIZE),
+    "max_split_size_mb": (MIN_SPLIT_SIZE_MB, 2**30),
 }
 _SPELLINGS = {
     "training": "train",
@@ -98,6 +100,8 @@ class Workload:
     eval_batch_size: int | None = None
     no_sync: bool = False
     repeat_kv: bool = False
+    expandable_segments: bool = False
+    max_split_size_mb: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.options().items():
@@ -119,6 +123,10 @@ class Workload:
     def options(self) -> dict[str, Any]:
         """Every option by name, ready for `estimate(model, **options)`."""
         return {name: getattr(self, name) for name in _NAMES}
+
+    @property
+    def allocator_settings(self) -> AllocatorSettings:
+        return AllocatorSettings(self.expandable_segments, self.max_split_size_mb)
 
     @property
     def training(self) -> bool:

@@ -3,7 +3,7 @@
 The package's `__init__`, which is above both, puts `measure` here.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 
@@ -22,7 +22,15 @@ class Trace(Protocol):
     def held_after(self) -> Mapping[str, int]: ...
     @property
     def notes(self) -> tuple[str, ...]: ...
+    @property
+    def missing_sizes(self) -> tuple[str, ...]: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    @property
+    def torch_version(self) -> tuple[int, int]: ...
+    @property
+    def requests(self) -> Sequence[int]: ...
 
 
-# Takes a config and the options of a workload.
+# Takes a config, a `gpu` and the options of a workload.
 trace: Callable[..., Trace]

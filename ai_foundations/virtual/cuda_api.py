@@ -205,7 +205,8 @@ def _memory(ledger: GpuLedger) -> dict[str, Any]:
     return {
         "memory_stats": stats,  # memory_allocated and its like read this
         "memory_summary": summary,
-        "empty_cache": lambda: allocator.empty_cache(),
+        "empty_cache": ledger.empty_cache,
+        "_set_allocator_settings": ledger.configure,
         "set_per_process_memory_fraction": limit,
         **dict.fromkeys(
             ("mem_get_info", "get_memory_info"),
@@ -242,6 +243,8 @@ def patch_cuda(patches: Patches, tracer: Tracer) -> None:
         for module in _MODULES:
             if hasattr(module, name):
                 patches.set(module, name, replacement)
+    if hasattr(torch._C, "_accelerator_setAllocatorSettings"):
+        patches.set(torch._C, "_accelerator_setAllocatorSettings", ledger.configure)
     for name in _TENSOR_TYPES:
         patches.set(torch.cuda, f"{name}Tensor", _tensor_type(f"{name}Tensor"))
     for name in ("range_push", "range_pop", "mark"):

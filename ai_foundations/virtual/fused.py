@@ -17,15 +17,24 @@ import torch
 from torch import Tensor
 from torch.backends import cuda as backends
 
-from ai_foundations.gpu.kernels import fused_kernels
+from ai_foundations.gpu import workspaces
+from ai_foundations.gpu.kernels import (
+    FUSED_TAKE_UNBATCHED,
+    AttentionCall,
+    Kernel,
+    attention_kernels,
+)
 from ai_foundations.virtual import flops
 from ai_foundations.virtual.autocast import RECURRENT
 from ai_foundations.virtual.devices import untraced
 from ai_foundations.virtual.operators import KEY, Replacement, dropout
+from ai_foundations.virtual.source import users_line
 from ai_foundations.virtual.storage import Values, degrade, values_of
 from ai_foundations.virtual.tracer import Tracer
 
 aten = torch.ops.aten
+
+TORCH_VERSION = (int(torch.__version__.split(".")[0]), int(torch.__version__.split(".")[1]))
 
 _DTYPE_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
@@ -41,6 +50,8 @@ class _Kernel:
     empty_gradient: Callable[[Tensor], Tensor] = torch.empty_like
     flops: int = 0
     backward_flops: int = 0
+    backward_workspace: tuple[str, int] = ("", 0)  # its kernel's name, and its bytes
+    cudnn_bytes: int = 0
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
@@ -71,6 +82,7 @@ class _Fused(torch.autograd.Function):
         results = tuple(kernel.empty_results(*inputs))
         kept = inputs[0].new_empty(kernel.kept_bytes, dtype=torch.uint8)
         kernel.tracer.ledger.flops += kernel.flops
+        kernel.tracer.ledger.allow_for_cudnn(kernel.cudnn_bytes)
 
         def compute() -> Sequence[Tensor]:
             with kernel.uncounted():
@@ -90,6 +102,8 @@ class _Fused(torch.autograd.Function):
             kernel.empty_gradient(tensor) if need else None
             for tensor, need in zip(inputs, needed, strict=True)
         ]
+        kernel.tracer.ledger.use_workspace(*kernel.backward_workspace, users_line)
+        kernel.tracer.ledger.allow_for_cudnn(kernel.cudnn_bytes)
 
         def compute() -> Sequence[Tensor]:
             generator = kernel.tracer.generator
@@ -118,30 +132,33 @@ def _heads_last(like: Tensor, width: int | None = None) -> Tensor:
     return like.new_empty_strided(shape, stride)
 
 
+def _like_queries(query: Tensor, width: int) -> Tensor:
+    """A result with the queries' order of heads and tokens."""
+    if query.shape[-1] == width:
+        return torch.empty_like(query)
+    is_by_head = query.stride(1) > query.stride(2)
+    return query.new_empty(*query.shape[:-1], width) if is_by_head else _heads_last(query, width)
+
+
 def _attention_kernel(
-    tracer: Tracer, query: Tensor, key: Tensor, value: Tensor, masked: bool, is_causal: bool
-) -> str | None:
-    """The fused kernel that PyTorch would pick on this GPU, if any."""
-    tensors = (query, key, value)
-    if query.dtype not in _DTYPE_NAMES or any(x.dim() != 4 or x.stride(-1) != 1 for x in tensors):
-        return None
-    if query.shape[0] != key.shape[0] or not query.numel() or not key.numel():
-        return None
-    card, dtype = tracer.ledger.card, _DTYPE_NAMES[query.dtype]
-    offered = fused_kernels(card, dtype, query.shape[-1], grouped=key.shape[1] != query.shape[1])
-    if "flash" in offered and value.shape[-1] == key.shape[-1]:
-        skewed = is_causal and query.shape[2] != key.shape[2]
-        if backends.flash_sdp_enabled() and not masked and not skewed:
-            return "flash"
-    if "efficient" in offered and backends.mem_efficient_sdp_enabled():
-        return "efficient"
-    only_cudnn = backends.cudnn_sdp_enabled() and not backends.math_sdp_enabled()
-    return "cudnn" if only_cudnn and "flash" in offered else None
+    tracer: Tracer, query: Tensor, key: Tensor, value: Tensor, call: AttentionCall
+) -> Kernel | None:
+    """The kernel that the installed PyTorch would pick on this GPU, of those that are enabled."""
+    is_enabled = {
+        "cudnn": backends.cudnn_sdp_enabled(),
+        "flash": backends.flash_sdp_enabled(),
+        "efficient": backends.mem_efficient_sdp_enabled(),
+        "math": backends.math_sdp_enabled(),
+    }
+    kernels: list[Kernel] = ["math"]
+    is_dense = all(x.dim() == 4 and x.stride(-1) == 1 and x.numel() for x in (query, key, value))
+    if is_dense and query.dtype in _DTYPE_NAMES and query.shape[0] == key.shape[0]:
+        kernels = attention_kernels(tracer.ledger.card, call, TORCH_VERSION)
+    return next((kernel for kernel in kernels if is_enabled[kernel]), None)
 
 
 def _attention(
     tracer: Tracer,
-    always_fused: bool,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -160,32 +177,49 @@ def _attention(
     grouped = query.dim() == key.dim() == 4 and key.shape[1] not in (1, query.shape[1])
     if grouped and not options.get("enable_gqa"):
         return NotImplemented
-    name = _attention_kernel(tracer, query, key, value, mask is not None, is_causal)
-    if always_fused and query.dim() == 4:
-        name = "flash" if value.shape[-1] == key.shape[-1] else "efficient"
+    if TORCH_VERSION >= FUSED_TAKE_UNBATCHED and query.dim() == key.dim() == value.dim() == 3:
+        batch = (query[None], key[None], value[None])
+        result = _attention(tracer, *batch, mask, dropout_p, is_causal, **options)
+        return result if result is NotImplemented else result.squeeze(0)
+    trains = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
+    call = AttentionCall(
+        _DTYPE_NAMES.get(query.dtype, ""),
+        query.shape[-1],
+        value.shape[-1],
+        grouped=query.shape[:-2] != key.shape[:-2],
+        masked=mask is not None,
+        backward=trains,
+        dropout=dropout_p > 0,
+        causal_and_not_square=is_causal and query.shape[-2] != key.shape[-2],
+    )
+    name = _attention_kernel(tracer, query, key, value, call)
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, query.new_zeros(()), query.new_full((), -inf))
     inputs = (query, key, value) if mask is None else (query, key, value, mask)
     if name is None:
-        if not backends.math_sdp_enabled():
-            raise RuntimeError("No available kernel. Aborting execution.")
+        raise RuntimeError("No available kernel. Aborting execution.")
+    if name == "math":
         tracer.ledger.notes.setdefault(
             "attention",
-            f"The {tracer.ledger.card} has no fused attention kernel for this dtype, mask and "
-            "shape of heads, so `scaled_dot_product_attention` stores its table of scores.",
+            f"In PyTorch {'.'.join(map(str, TORCH_VERSION))}, the {tracer.ledger.card} has no "
+            "fused attention kernel for this dtype, mask and shape of heads, "
+            "so `scaled_dot_product_attention` stores its table of scores.",
         )
         return plain(*inputs)[0]
-    trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    queries, groups = prod(query.shape[:-1]), query.shape[1] // key.shape[1]
+    repeated = groups * (key.nbytes + value.nbytes) if call.grouped else 0
+    summed = workspaces.attention_backward_bytes(queries, call.head_dim, repeated)
     kernel = _Kernel(
         tracer,
         compute=plain,
         empty_results=lambda q, k, v, *_: [
-            torch.empty_like(q) if name == "flash" else _heads_last(q, v.shape[-1])
+            (_heads_last if name == "efficient" else _like_queries)(q, v.shape[-1])
         ],
-        kept_bytes=4 * prod(query.shape[:-1]) if trains or name == "flash" else 0,  # logsumexp
+        kept_bytes=4 * queries if trains or name == "flash" else 0,  # logsumexp
         empty_gradient=lambda x: _heads_last(x) if x.dim() == 4 else torch.empty_like(x),
         flops=flops.attention(query, key, value),
         backward_flops=flops.attention_backward(query, key, value),
+        backward_workspace=("attention", summed),
     )
     return _Fused.apply(kernel, *inputs)[0]
 
@@ -242,6 +276,7 @@ def _recurrent(tracer: Tracer, name: str, x: Tensor, *args: Any) -> Any:
         kept_bytes=per_layer * kept if train else 0,
         flops=work,
         backward_flops=2 * work,
+        cudnn_bytes=workspaces.recurrent_bytes(layers, _GATES[cell], per_layer),
     )
     output, *last = _Fused.apply(kernel, x, *states, *weights)
     return output.transpose(0, 1) if swaps else output, *last
@@ -254,16 +289,11 @@ def _softmax(operator: Any, x: Tensor, dim: int, dtype: torch.dtype | None = Non
     return NotImplemented
 
 
-def replacements(tracer: Tracer, any_card: bool) -> dict[str, Replacement]:
-    """By operator. For `any_card`, attention is always fused, as the estimator takes it to be."""
-    shared: dict[str, Replacement] = {
-        "dropout": dropout,
-        "scaled_dot_product_attention": partial(_attention, tracer, any_card),
-    }
-    if any_card:
-        return shared
+def replacements(tracer: Tracer, any_card: bool = False) -> dict[str, Replacement]:
+    """By operator."""
     return {
-        **shared,
+        "dropout": dropout,
+        "scaled_dot_product_attention": partial(_attention, tracer),
         "rms_norm": partial(_rms_norm, tracer),
         "softmax.int": partial(_softmax, aten._softmax),
         "log_softmax.int": partial(_softmax, aten._log_softmax),

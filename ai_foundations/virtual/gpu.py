@@ -8,6 +8,7 @@ from typing import Any
 from ai_foundations.display.numbers import counted
 from ai_foundations.display.report import Report, Reported
 from ai_foundations.gpu.gpus import Gpu, find_gpu
+from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual.ledger import Failure, GpuLedger, Growth, Holder, Kind
 from ai_foundations.virtual.report import as_json, report
@@ -46,6 +47,7 @@ class VirtualGpu(Reported):
                 "comes later, such as an evaluation or a longer batch, was not seen. `--steps` "
                 "lets it go further."
             )
+            self._ledger.stopped = True
             raise Stopped
 
     def reset(self) -> None:
@@ -58,18 +60,23 @@ class VirtualGpu(Reported):
         return self._ledger.failure is None
 
     @property
+    def verdict(self) -> GpuVerdict:
+        """By the rule of `estimate`. A run that did not run out of memory may still be tight."""
+        return self._ledger.verdict()
+
+    @property
     def failure(self) -> Failure | None:
         """The request that ran out of memory, unless the run fits."""
         return self._ledger.failure
 
     @property
     def allocated_bytes(self) -> int:
-        """In tensors at this moment, or at the end of the block."""
+        """What `memory_allocated` would say at this moment, or at the end of the block."""
         return self._ledger.allocated_bytes
 
     @property
     def peak_bytes(self) -> int:
-        """The most that was in tensors at once, each rounded up to 512 bytes."""
+        """What `max_memory_allocated` would say: tensors, and the workspaces of kernels."""
         return self._ledger.peak_bytes
 
     @property
@@ -81,6 +88,11 @@ class VirtualGpu(Reported):
     def timeline(self) -> tuple[int, ...]:
         """The allocated bytes at the start, and after each tensor was made or freed."""
         return tuple(self._ledger.timeline)
+
+    @property
+    def tensor_timeline(self) -> tuple[int, ...]:
+        """As `timeline`, for the code's own tensors alone, each rounded up to 512 bytes."""
+        return tuple(self._ledger.tensor_timeline)
 
     @property
     def holders(self) -> tuple[Holder, ...]:

@@ -1,27 +1,33 @@
 """The virtual GPU's allocation log: each tensor, the line that made it, and the peak."""
 
 import gc
+import os
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ai_foundations.gpu.allocator import (
     AllocatorOutOfMemory,
     Block,
     CachingAllocator,
     out_of_memory_text,
+    parse_settings,
+    room_for,
     rounded_request,
 )
+from ai_foundations.gpu.components import Component
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.gpu.verdict import CONTEXT_LOW
+from ai_foundations.gpu.verdict import GpuVerdict
+from ai_foundations.gpu.workspaces import CUBLAS
 from ai_foundations.virtual.source import Line
 
-Kind = Literal["weights", "gradients", "optimizer", "activations", "inputs", "temporary"]
+Kind = Component
 
 _STEPS_COMPARED = 3
+_SETTINGS_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 @dataclass(eq=False, slots=True)
@@ -33,14 +39,19 @@ class Allocation:
     line: Line
     dtype: Any
     shape: tuple[int, ...]
+    workspace: str = ""  # its name, if it is a kernel's and no tensor of the user's
     num_bytes: int = 0
     block: Block | None = None
     serial: int = 0
+    number: int = 0  # among the allocations in the ledger's `requests`
 
 
 @dataclass(frozen=True)
 class Holder:
-    """The tensors of one kind that one line made. `largest` reads like "float32 [8, 1024]"."""
+    """The tensors of one kind that one line made. `largest` reads like "float32 [8, 1024]".
+
+    For a kernel's workspace, `largest` is its name and `tensors` is 0.
+    """
 
     kind: Kind
     file: str
@@ -83,8 +94,9 @@ def _holder(allocations: list[Allocation]) -> Holder:
         line=largest.line.number,
         code=largest.line.code,
         num_bytes=sum(allocation.num_bytes for allocation in allocations),
-        tensors=len(allocations),
-        largest=f"{str(largest.dtype).removeprefix('torch.')} {list(largest.shape)}",
+        tensors=0 if largest.workspace else len(allocations),
+        largest=largest.workspace
+        or f"{str(largest.dtype).removeprefix('torch.')} {list(largest.shape)}",
     )
 
 
@@ -93,21 +105,29 @@ class GpuLedger:
 
     def __init__(self, card: Gpu) -> None:
         self.card = card
-        self.allocator = CachingAllocator(card.capacity_bytes - CONTEXT_LOW)
+        self.allocator = CachingAllocator(card.capacity_bytes - card.context_bytes)
         self.open = True
-        self.allocated_bytes = self.requested_bytes = 0
+        self.allocated_bytes = self.requested_bytes = self.tensor_bytes = 0
         self.notes: dict[str, str] = {}  # by topic, so that each is said once
         self.failure: Failure | None = None
         self._live: dict[Allocation, None] = {}
         self._serial = 0
+        self._is_configured = False
+        self.cublas_workspaces: dict[str, int] = {}  # by what they serve
+        self.stopped = False
         self.reset()
         self.reset_torch_peaks()
 
     def reset(self) -> None:
-        self.peak_bytes = self.peak_with_scratch_bytes = self.allocated_bytes
+        self.peak_bytes = self._peak_with_cudnn_bytes = self.allocated_bytes
         self.peak_requested_bytes = self.requested_bytes
         self.peak_reserved_bytes = self.allocator.reserved_bytes
         self.timeline = array("q", [self.allocated_bytes])
+        self.tensor_timeline = array("q", [self.tensor_bytes])
+        self.requests = array("q", [allocation.requested_bytes for allocation in self._live])
+        for number, allocation in enumerate(self._live):
+            allocation.number = number
+        self._allocations = len(self._live)
         self.flops = self.cpu_flops = self.offloaded_bytes = 0
         self.steps: list[OptimizerStep] = []
         self._after_steps: list[tuple[Counter[Line], Counter[Line]]] = []  # tensors, bytes
@@ -121,13 +141,17 @@ class GpuLedger:
 
     @property
     def free_bytes(self) -> int:
-        return self.card.capacity_bytes - CONTEXT_LOW - self.allocator.reserved_bytes
+        return self.card.capacity_bytes - self.card.context_bytes - self.allocator.reserved_bytes
 
     def allocate(self, allocation: Allocation) -> None:
         if not allocation.requested_bytes:
             return
+        if not self._is_configured:  # a script may set the variable after it imports torch
+            self.configure(next(filter(None, map(os.getenv, _SETTINGS_VARIABLES)), ""))
         allocation.block = self._block(allocation.requested_bytes, allocation.line)
-        allocation.num_bytes = rounded_request(allocation.requested_bytes)
+        allocation.num_bytes = allocation.block.size
+        allocation.number, self._allocations = self._allocations, self._allocations + 1
+        self.requests.append(allocation.requested_bytes)
         self._serial = allocation.serial = self._serial + 1
         self._live[allocation] = None
         self._change(allocation, +1)
@@ -138,17 +162,59 @@ class GpuLedger:
             self.peak_bytes, self._peak_serial = self.allocated_bytes, self._serial
             self._freed_since_peak.clear()
 
-    def use_scratch(self, num_bytes: int, line: Line) -> None:
-        """A kernel's own buffer needs room on the GPU, but is no tensor of the user's."""
-        self.allocator.free(self._block(num_bytes, line))
-        self.peak_reserved_bytes = max(self.peak_reserved_bytes, self.allocator.reserved_bytes)
-        with_scratch = self.allocated_bytes + rounded_request(num_bytes)
-        self.peak_with_scratch_bytes = max(self.peak_with_scratch_bytes, with_scratch)
+    def configure(self, text: str) -> None:
+        """Takes the allocator's settings, as `PYTORCH_CUDA_ALLOC_CONF` writes them."""
+        settings, others = parse_settings(text)
+        self.allocator.configure(settings)
+        self._is_configured = True
+        if others:
+            self.notes["allocator"] = (
+                f"The allocator ran without {', '.join(others)}, so its gaps are approximate."
+            )
+
+    def empty_cache(self) -> None:
+        self.allocator.empty_cache()
+        self.requests.append(0)
+
+    def _workspace(self, name: str, num_bytes: int, line: Line) -> Allocation:
+        allocation = Allocation(num_bytes, "temporary", line, None, (), workspace=name)
+        self.allocate(allocation)
+        return allocation
+
+    def use_workspace(self, kernel: str, num_bytes: int, line: Callable[[], Line]) -> None:
+        """A buffer that lives only while its kernel runs."""
+        if num_bytes:
+            self.free(self._workspace(f"{kernel} workspace", num_bytes, line()))
+
+    def keep_cublas_workspace(self, user: str, num_bytes: int, line: Callable[[], Line]) -> None:
+        if user not in self.cublas_workspaces:
+            self._workspace(CUBLAS, num_bytes, line())
+            self.cublas_workspaces[user] = num_bytes
+
+    def allow_for_cudnn(self, num_bytes: int) -> None:
+        """cuDNN's workspace is not known well enough to be part of the peak."""
+        self._peak_with_cudnn_bytes = max(
+            self._peak_with_cudnn_bytes, self.allocated_bytes + num_bytes
+        )
+
+    def verdict(self) -> GpuVerdict:
+        """The verdict on the run so far."""
+        allocator, peak = self.allocator, self.peak_bytes
+        usable = allocator.capacity_bytes  # less than the card's, if the code set a limit
+        card = replace(self.card, capacity_bytes=usable + self.card.context_bytes)
+        if self.failure:
+            asked = usable - self.failure.free_bytes + self.failure.requested_bytes
+            return GpuVerdict(card, peak, lambda: max(asked, peak, usable + 1))
+        room = min(usable, room_for(self.requests, peak, allocator.settings))
+        # Short of room, PyTorch picks a kernel of cuDNN's that needs less.
+        cudnn = max(0, min(self._peak_with_cudnn_bytes - peak, usable - room))
+        return GpuVerdict(card, peak, lambda: room, {"cuDNN": cudnn})
 
     def free(self, allocation: Allocation) -> None:
         if not self.open or allocation.block is None:
             return
         self.allocator.free(allocation.block)
+        self.requests.append(~allocation.number)
         allocation.block = None
         del self._live[allocation]
         self._change(allocation, -1)
@@ -159,6 +225,9 @@ class GpuLedger:
         self.allocated_bytes += sign * allocation.num_bytes
         self.requested_bytes += sign * allocation.requested_bytes
         self.timeline.append(self.allocated_bytes)
+        if not allocation.workspace:
+            self.tensor_bytes += sign * rounded_request(allocation.requested_bytes)
+            self.tensor_timeline.append(self.tensor_bytes)
 
     def _block(self, num_bytes: int, line: Line) -> Block:
         try:
@@ -192,16 +261,16 @@ class GpuLedger:
         sizes: Counter[Line] = Counter()
         for allocation in self._live:
             tensors[allocation.line] += 1
-            sizes[allocation.line] += allocation.num_bytes
+            sizes[allocation.line] += rounded_request(allocation.requested_bytes)
         self._after_steps = [*self._after_steps, (tensors, sizes)][-_STEPS_COMPARED:]
         self.steps.append(OptimizerStep(len(self.timeline) - 1, self.allocated_bytes))
 
     def holders(self) -> tuple[Holder, ...]:
         """What was allocated at the peak, the largest first."""
-        groups: dict[tuple[Kind, Line], list[Allocation]] = defaultdict(list)
+        groups: dict[tuple[Kind, Line, str], list[Allocation]] = defaultdict(list)
         for allocation in (*self._live, *self._freed_since_peak):
             if allocation.serial <= self._peak_serial:
-                groups[allocation.kind, allocation.line].append(allocation)
+                groups[allocation.kind, allocation.line, allocation.workspace].append(allocation)
         return tuple(sorted(map(_holder, groups.values()), key=lambda holder: -holder.num_bytes))
 
     def growth(self) -> tuple[Growth, ...]:

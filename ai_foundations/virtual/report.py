@@ -7,7 +7,7 @@ from typing import Any
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.report import Bullets, Paragraph, Report, Section, Table
 from ai_foundations.display.timeline import Timeline, highs
-from ai_foundations.gpu.verdict import CONTEXT_HIGH
+from ai_foundations.gpu.verdict import TONES, GpuVerdict
 from ai_foundations.virtual.ledger import GpuLedger, Holder, Kind
 from ai_foundations.virtual.source import Line
 
@@ -36,7 +36,7 @@ def _holder_text(holder: Holder) -> str:
     return f"{size_text(holder.num_bytes)} of {holder.kind} from {place} ({tensors})"
 
 
-def _verdict(ledger: GpuLedger) -> list[Section]:
+def _verdict(ledger: GpuLedger, verdict: GpuVerdict) -> list[Section]:
     card, peak = ledger.card, size_text(ledger.peak_bytes)
     steps = counted(len(ledger.steps), "optimizer step")
     if failure := ledger.failure:
@@ -47,26 +47,18 @@ def _verdict(ledger: GpuLedger) -> list[Section]:
         ]
     if not ledger.peak_bytes:
         return [Paragraph(f"Nothing was put on the virtual {card}.", bold=True)]
-    reserved = ledger.peak_reserved_bytes
-    detail = (
-        f"The allocator reserved {size_text(reserved)} of the GPU's "
-        f"{size_text(card.capacity_bytes)}. The run made {steps}."
-    )
-    if ledger.peak_with_scratch_bytes > ledger.peak_bytes:
-        detail += (
-            " With the buffer inside a softmax or a loss, which is counted as reserved, the "
-            f"peak is {size_text(ledger.peak_with_scratch_bytes)}."
-        )
-    if reserved + CONTEXT_HIGH > card.capacity_bytes:
-        detail += " That is tight: a real GPU's context and workspaces may not fit."
+    scope = f", in its first {steps}" if ledger.stopped else ""
+    outcome = f"{verdict.status.capitalize()} on a virtual {card}{scope}"
     return [
-        Paragraph(f"Fits on a virtual {card}: {peak} at the peak", bold=True),
-        Paragraph(detail),
+        Paragraph(f"{outcome}: {peak} at the peak", bold=True),
+        Paragraph(f"{verdict.reason} The run made {steps}."),
+        verdict.table(),
     ]
 
 
 def report(ledger: GpuLedger, by_kind: Mapping[Kind, int]) -> Report:
-    sections = _verdict(ledger)
+    verdict = ledger.verdict()
+    sections = _verdict(ledger, verdict)
     if peak := ledger.peak_bytes:
         kinds = [(kind, size_text(size), f"{size / peak:.1%}") for kind, size in by_kind.items()]
         large = [holder for holder in ledger.holders() if holder.num_bytes >= peak // 200]
@@ -80,16 +72,19 @@ def report(ledger: GpuLedger, by_kind: Mapping[Kind, int]) -> Report:
             Bullets("The lines that hold most", [*map(_holder_text, large[:_HOLDERS_SHOWN])]),
             Bullets("Memory that grows from step to step", growth[:_HOLDERS_SHOWN]),
         ]
-    return Report([*sections, Bullets("Notes", [*ledger.notes.values()])])
+    return Report([*sections, Bullets("Notes", [*ledger.notes.values()])], TONES[verdict.status])
 
 
 def as_json(ledger: GpuLedger, by_kind: Mapping[Kind, int]) -> dict[str, Any]:
-    failure = ledger.failure
+    failure, verdict = ledger.failure, ledger.verdict()
     return {
         "gpu": ledger.card.name,
         "origin": "run on a virtual GPU",
         "capacity_bytes": ledger.card.capacity_bytes,
         "fits": failure is None,
+        "verdict": verdict.status,
+        "need_bytes": verdict.need_bytes,
+        "parts": verdict.parts,
         "peak_bytes": ledger.peak_bytes,
         "reserved_bytes": ledger.peak_reserved_bytes,
         "steps": len(ledger.steps),

@@ -108,8 +108,8 @@ class Tracer(TorchDispatchMode):
                 degrade(tensor, min(known, Values.MADE_UP))
                 if to_gpu:
                     self.allocate(tensor, kind)
-        if to_gpu and _takes_buffer(operator, args, result):
-            self.ledger.use_scratch(args[0].nbytes, users_line())
+        if to_gpu and traits.workspace:
+            traits.workspace(self.ledger, args, result)
         self._count_work(operator, traits, args, result, to_gpu)
         return result
 
@@ -260,13 +260,6 @@ def _with_final_shape(tensor: torch.Tensor) -> torch.Tensor:
     if allocation := tag_of(tensor).allocation:
         allocation.shape = tensor.shape
     return tensor
-
-
-def _takes_buffer(operator: Any, args: Any, result: Any) -> bool:
-    """Whether CUDA's kernel has a buffer of its own, as large as its first argument."""
-    if operator in (aten.mse_loss.default, aten.smooth_l1_loss.default):
-        return args[0].numel() > 1 and not result.dim()  # each element's loss, before the mean
-    return operator is aten._softmax_backward_data.default and args[0].numel() > 0  # grad * output
 
 
 def _makes_weight(args: Any) -> bool:

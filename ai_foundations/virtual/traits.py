@@ -8,6 +8,8 @@ import torch
 from torch._C import DispatchKey
 
 from ai_foundations.virtual import flops
+from ai_foundations.virtual.ledger import GpuLedger
+from ai_foundations.virtual.workspaces import WORKSPACES
 
 aten = torch.ops.aten
 
@@ -54,6 +56,7 @@ class Traits(NamedTuple):
     returns: bool
     kernel: Any
     flops: Callable[[Any, Any], int] | None
+    workspace: Callable[[GpuLedger, Any, Any], None] | None
 
 
 @cache
@@ -79,4 +82,5 @@ def traits_of(operator: Any) -> Traits:
         returns=bool(schema.returns),
         kernel=_CPU_KERNELS.get(operator, operator),
         flops=flops.FORMULAS.get(packet),
+        workspace=WORKSPACES.get(packet),
     )

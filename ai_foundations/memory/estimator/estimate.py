@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from ai_foundations.gpu.gpus import Gpu, find_gpu
-from ai_foundations.gpu.kernels import as_run
-from ai_foundations.gpu.verdict import verdict_on
+from ai_foundations.gpu.gpus import DEFAULT_GPU, Gpu, find_gpu
 from ai_foundations.memory.estimator.result import Estimate
-from ai_foundations.replay.models import Model, UnknownArchitecture, load_model, read_config
+from ai_foundations.memory.estimator.step_verdict import explained_verdict
+from ai_foundations.replay.models import UnknownArchitecture, load_model, read_config
 from ai_foundations.replay.models.load import ModelSource
 from ai_foundations.replay.step import caveats
 from ai_foundations.replay.step.adapters import adapters
 from ai_foundations.replay.step.cache import decoding_cache_bytes
-from ai_foundations.replay.step.replay import has_workspace, replay
+from ai_foundations.replay.step.formats import as_run
+from ai_foundations.replay.step.replay import replay
 from ai_foundations.replay.step.sharding import shard
 from ai_foundations.replay.step.state import ModelState, optimizer_bytes
 from ai_foundations.replay.tensors.autograd import BYTES
@@ -23,28 +23,23 @@ def estimate(model: ModelSource, gpu: str | Gpu | None = None, **options: Any) -
 
     `model` is a preset name, a config.json, its folder, a hub id or a config dict. `options` are
     the fields of `Workload`. With `gpu`, the result also says whether the step fits that GPU.
+    Without one, the kernels are those of an H100.
     A model of a family that is not in the table is traced, if torch is installed.
 
     >>> estimate("llama-2-7b", lora_rank=8, lora_targets="q_proj,v_proj").trainable
     4194304
     """
     asked = Workload.from_options(**options)
+    card = DEFAULT_GPU if gpu is None else find_gpu(gpu)
     try:
         loaded = load_model(model, asked.text_only)
     except UnknownArchitecture as unknown:
         from ai_foundations.memory.estimator.traced import traced_estimate
 
-        card = None if gpu is None else find_gpu(gpu)
-        return traced_estimate(unknown, *read_config(model), asked, card)
+        return traced_estimate(unknown, *read_config(model), asked, card, gpu is not None)
     workload = as_run(loaded, asked)
-    state = ModelState(loaded, workload)
-    ledger = replay(state)
-    components = ledger.components_at_peak()
-
-    def components_of(other: Workload, workspace: bool = False) -> dict[str, int]:
-        is_known = other == workload and not (workspace and has_workspace(other))
-        return components if is_known else peak_components(loaded, other, workspace)
-
+    step = replay(loaded, workload, card)
+    ledger = step.ledger
     added = sum(adapter.parameters for adapter in adapters(loaded, workload))
     return Estimate(
         model=loaded,
@@ -55,17 +50,13 @@ def estimate(model: ModelSource, gpu: str | Gpu | None = None, **options: Any) -
         peak_phase=ledger.peak_phase,
         peak_by_phase=ledger.peak_by_phase,
         held_after=ledger.held_after,
-        components=components,
-        kv_cache_bytes=decoding_cache_bytes(state.model, workload),
+        components=ledger.components_at_peak(),
+        kv_cache_bytes=decoding_cache_bytes(step.state.model, workload),
         warnings=caveats.warnings(loaded, asked),
-        verdict=None if gpu is None else verdict_on(find_gpu(gpu), loaded, workload, components_of),
+        _verdict=explained_verdict(loaded, step, card),
+        _is_gpu_named=gpu is not None,
         _ledger=ledger,
     )
-
-
-def peak_components(model: Model, workload: Workload, workspace: bool = False) -> dict[str, int]:
-    """Only the components at the peak, for searches. `workspace` is as in `replay`."""
-    return replay(ModelState(model, as_run(model, workload)), workspace).components_at_peak()
 
 
 def _inference_state(model: ModelSource, options: dict[str, Any]) -> ModelState:
@@ -74,7 +65,10 @@ def _inference_state(model: ModelSource, options: dict[str, Any]) -> ModelState:
 
 
 def weight_bytes(model: ModelSource, **options: Any) -> int:
-    """The weights on each GPU, with their scales if quantised. `mode` defaults to infer."""
+    """The weights on each GPU as they are stored, with their scales if quantised.
+
+    `mode` defaults to infer.
+    """
     return sum(size for size, _, _ in _inference_state(model, options).weights())
 
 

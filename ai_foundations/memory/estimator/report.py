@@ -5,22 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ai_foundations.display.markup import Tone
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.palette import COMPONENT_COLOURS
 from ai_foundations.display.report import Bars, Bullets, Paragraph, Report, Section
-from ai_foundations.gpu.verdict import FitStatus
+from ai_foundations.gpu.kernels import COLAB_TORCH
+from ai_foundations.gpu.verdict import TONES
 from ai_foundations.replay.workload import Workload
 
 if TYPE_CHECKING:
     from ai_foundations.memory.estimator.result import Estimate
-
-TONES: dict[FitStatus, Tone] = {
-    "fits": "good",
-    "tight": "warning",
-    "does not fit": "bad",
-    "cannot work": "bad",
-}
 
 _PHASES = {
     "forward": "the forward pass",
@@ -50,6 +43,8 @@ def _settings(workload: Workload) -> Iterator[str | None]:
     yield "text only" if w.text_only else None
     yield f"evaluation at batch {w.eval_batch_size:,}" if w.eval_batch_size else None
     yield "no_sync" if w.no_sync else None
+    yield "expandable segments" if w.expandable_segments else None
+    yield f"max_split_size_mb {w.max_split_size_mb}" if w.max_split_size_mb else None
     if w.gpus > 1 or w.zero:
         data_parallel = f"ZeRO {w.zero}" if w.zero else "data parallel"
         yield f"{data_parallel if w.training else 'tensor parallel'} on {counted(w.gpus, 'GPU')}"
@@ -69,12 +64,27 @@ def _counts(estimate: Estimate) -> str:
     return f"{counts}, {trained} of them trained."
 
 
+def kernels_text(estimate: Estimate) -> str:
+    """Whose kernels are counted."""
+    version = ".".join(map(str, estimate.torch_version))
+    release = "Colab's release" if estimate.torch_version == COLAB_TORCH else "as installed"
+    card = (
+        f"the {estimate.counted_on}"
+        if estimate.gpu
+        else f"the {estimate.counted_on}, since no GPU was named"
+    )
+    return f"The kernels are those of PyTorch {version} ({release}) on {card}."
+
+
 def _sections(estimate: Estimate) -> Iterator[Section]:
+    verdict = estimate.verdict
+    if verdict:
+        yield Paragraph(verdict.message, bold=True)
     each = " on each GPU" if estimate.workload.gpus > 1 else ""
     yield Paragraph(
-        f"{estimate.model.name}: {size_text(estimate.peak_bytes)}{each} at the peak, "
+        f"{estimate.subject}: {size_text(estimate.peak_bytes)}{each} at the peak, "
         f"in {_PHASES[estimate.peak_phase]}",
-        bold=True,
+        bold=not verdict,
     )
     yield Paragraph(f"{assumptions(estimate.workload)} {_counts(estimate)}")
     bars = [
@@ -82,21 +92,20 @@ def _sections(estimate: Estimate) -> Iterator[Section]:
         for name, size in estimate.components.items()
     ]
     yield Bars.of_sizes(bars, "peak", estimate.peak_bytes)
-    verdict = estimate.verdict
-    yield Paragraph(
-        f"Not in the peak: {estimate.overhead} of overhead, for CUDA itself and the allocator's "
-        "slack. A GB is 1024^3 bytes."
-    )
-    if verdict:
-        yield Paragraph(verdict.message, bold=True)
+    if not verdict:
+        yield Paragraph(
+            "A GPU also holds CUDA's context, and gaps between tensors. Name one for a verdict."
+        )
+    elif not (verdict.unknowns or verdict.failures):
+        yield verdict.table()
+    yield Paragraph(f"{kernels_text(estimate)} A GB is 1024^3 bytes.")
     yield Bullets("Warnings", further_warnings(estimate))
     yield Bullets("Notes", estimate.notes)
 
 
 def all_warnings(estimate: Estimate) -> tuple[str, ...]:
     """The warnings about the model and those about the GPU, each once."""
-    of_card = estimate.verdict.warnings if estimate.verdict else ()
-    return tuple(dict.fromkeys((*estimate.warnings, *of_card)))
+    return tuple(dict.fromkeys((*estimate.warnings, *estimate._verdict.warnings)))
 
 
 def further_warnings(estimate: Estimate) -> list[str]:

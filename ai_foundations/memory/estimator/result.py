@@ -6,20 +6,19 @@ from typing import Any
 
 from ai_foundations.display.report import Report, Reported
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.gpu.kernels import unfused_notes
-from ai_foundations.gpu.verdict import GpuVerdict, Overhead, overhead
+from ai_foundations.gpu.kernels import COLAB_TORCH, Version
+from ai_foundations.gpu.verdict import GpuVerdict, Overhead
 from ai_foundations.memory.estimator.report import report_of
 from ai_foundations.replay.models import Model
 from ai_foundations.replay.step import caveats
-from ai_foundations.replay.step.replay import has_workspace, replay
-from ai_foundations.replay.step.state import ModelState
+from ai_foundations.replay.step.state import quantization_of
 from ai_foundations.replay.tensors.ledger import Ledger, LiveTensor, Point
 from ai_foundations.replay.workload import Workload
 
 
 @dataclass(frozen=True, repr=False)
 class Estimate(Reported):
-    """The memory of one step, in bytes of allocated tensors on each GPU."""
+    """The memory of one step, in bytes on each GPU, as `max_memory_allocated` counts them."""
 
     model: Model
     workload: Workload
@@ -32,33 +31,56 @@ class Estimate(Reported):
     components: dict[str, int]  # what is alive at the peak
     kv_cache_bytes: int  # while decoding, with sliding windows capped
     warnings: tuple[str, ...]  # what would go wrong in a real run
-    verdict: GpuVerdict | None
+    _verdict: GpuVerdict
+    _is_gpu_named: bool
     _ledger: Ledger = field(compare=False)
+
+    @property
+    def verdict(self) -> GpuVerdict | None:
+        """None unless a GPU was named."""
+        return self._verdict if self._is_gpu_named else None
 
     @property
     def gpu(self) -> Gpu | None:
         return self.verdict.gpu if self.verdict else None
 
     @property
+    def counted_on(self) -> Gpu:
+        """The GPU whose kernels are counted: the one that was named, or else an H100."""
+        return self._verdict.gpu
+
+    @property
+    def torch_version(self) -> Version:
+        """The release of PyTorch whose choice of kernels is counted."""
+        return COLAB_TORCH
+
+    @property
     def overhead(self) -> Overhead:
-        """Memory outside tensors, which comes on top of the peak."""
-        return (
-            self.verdict.overhead if self.verdict else overhead(self.components, self.workload.gpus)
-        )
+        """What the GPU must offer on top of the peak."""
+        return self._verdict.overhead
 
     @cached_property
     def workspace_bytes(self) -> int:
-        """How much higher the peak is on CUDA, whose softmax backward needs one more tensor."""
-        if not has_workspace(self.workload):
-            return 0
-        on_cuda = replay(ModelState(self.model, self.workload), workspace=True)
-        return max(0, on_cuda.peak - self.peak_bytes)
+        """How much of the peak is the workspaces of cuBLAS and of the kernel that is running."""
+        alive = self._ledger.alive_at_peak()
+        return sum(tensor.bytes for tensor in alive if tensor.name.endswith(" workspace"))
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What is approximate, or rests on a formula and not on a trace."""
-        unfused = () if self.verdict else unfused_notes(self.model, self.workload)
-        return (*caveats.notes(self.model, self.workload, self.workspace_bytes), *unfused)
+        return caveats.notes(self.model, self.workload, self.counted_on)
+
+    @property
+    def subject(self) -> str:
+        """The model's name, and how the model that is counted differs from it."""
+        if self.model.missing_sizes:
+            return f"{self.model.name}, with default sizes"
+        if caveats.other_head(self.model):
+            return f"{self.model.name}, as a language model"
+        is_quantized = self.model.quantization or self.workload.quantization
+        if is_quantized and not quantization_of(self.model, self.workload, self.counted_on):
+            return f"{self.model.name}, unpacked to {self.workload.dtype}"
+        return self.model.name
 
     @cached_property
     def timeline(self) -> tuple[Point, ...]:
@@ -75,6 +97,7 @@ class Estimate(Reported):
         return {
             "model": self.model.name,
             "workload": self.workload.options(),
+            "counted_on": self.counted_on.name,
             "parameters": self.parameters,
             "trainable": self.trainable,
             "peak_bytes": self.peak_bytes,

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from ai_foundations.gpu.gpus import AMPERE, Gpu
-from ai_foundations.gpu.kernels import emulated
-from ai_foundations.gpu.verdict import GpuVerdict, overhead
+from ai_foundations.gpu.allocator import room_for
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import Version
+from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.memory.estimator.result import Estimate
 from ai_foundations.replay.models import UnknownArchitecture
-from ai_foundations.replay.models.quantization import read_quantization
+from ai_foundations.replay.models.quantization import Quantization, read_quantization
+from ai_foundations.replay.step.caveats import missing_sizes_text
+from ai_foundations.replay.step.formats import emulated
 from ai_foundations.replay.tensors.autograd import BYTES
 from ai_foundations.replay.tensors.ledger import Entry, Ledger, Span, Stage
 from ai_foundations.replay.workload import Workload
@@ -30,11 +33,23 @@ class TracedModel(NamedTuple):
 class TracedEstimate(Estimate):
     model: TracedModel  # type: ignore[assignment]
     _cause: str
-    _trace_notes: tuple[str, ...]
+    _trace: tracer.Trace
 
     @property
     def workspace_bytes(self) -> int:
-        return 0
+        return self._trace.workspace_bytes
+
+    @property
+    def torch_version(self) -> Version:
+        return self._trace.torch_version
+
+    @property
+    def subject(self) -> str:
+        if self._trace.missing_sizes:
+            return f"{self.model.name}, with default sizes"
+        if _quantization(self.model.config):
+            return f"{self.model.name}, unpacked to {self.workload.dtype}"
+        return self.model.name
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -46,7 +61,7 @@ class TracedEstimate(Estimate):
         return (
             f"{self._cause} So this is a trace: transformers ran the step on tensors without data.",
             f"A trace gives totals, so the peak is split only roughly. {parts}",
-            *self._trace_notes,
+            *self._trace.notes,
         )
 
 
@@ -55,20 +70,24 @@ def traced_estimate(
     name: str,
     config: dict[str, Any],
     asked: Workload,
-    gpu: Gpu | None,
+    gpu: Gpu,
+    is_gpu_named: bool,
 ) -> Estimate:
     _refuse_what_cannot_be_traced(unknown, asked)
     try:
-        trace = tracer.trace(config, **asked.options())
+        trace = tracer.trace(config, gpu=gpu, **asked.options())
     except InputError as error:
         raise InputError(f"{unknown.cause} Tracing it failed too: {error}") from None
     workload = trace.workload
     held = _held(trace, workload, _vocab_size(config))
     ledger = Ledger(list(_stages(trace, held)))
-    components, verdict = ledger.components_at_peak(), None
-    if gpu:
-        warnings = tuple(_gpu_warnings(gpu, workload))
-        verdict = GpuVerdict(gpu, ledger.peak, 0, overhead(components), warnings)
+    verdict = GpuVerdict(
+        gpu,
+        ledger.peak,
+        lambda: room_for(trace.requests, ledger.peak, workload.allocator_settings),
+        unknowns=tuple(_unknowns(trace, config)),
+        warnings=tuple(_speed_warnings(gpu, workload)),
+    )
     return TracedEstimate(
         model=TracedModel(name, str(config.get("model_type")), config),
         workload=workload,
@@ -78,13 +97,14 @@ def traced_estimate(
         peak_phase=ledger.peak_phase,
         peak_by_phase=ledger.peak_by_phase,
         held_after=ledger.held_after,
-        components=components,
+        components=ledger.components_at_peak(),
         kv_cache_bytes=held.get("prefill", {}).get("kv_cache", 0),
-        warnings=tuple(_format_warnings(config)),
-        verdict=verdict,
+        warnings=(),
+        _verdict=verdict,
+        _is_gpu_named=is_gpu_named,
         _ledger=ledger,
         _cause=unknown.cause,
-        _trace_notes=trace.notes,
+        _trace=trace,
     )
 
 
@@ -129,7 +149,9 @@ def _held(trace: tracer.Trace, workload: Workload, vocab_size: int) -> dict[str,
     value_bytes, start = BYTES[workload.dtype], trace.held_after["start"]
     weights = min(start, (trace.parameters - adapters) * value_bytes + adapters * BYTES["fp32"])
     has_state = workload.training and (workload.optimizer != "sgd" or workload.precision == "mixed")
-    resident = {"weights": weights, "optimizer" if has_state else "inputs": start - weights}
+    cublas = min(trace.workspace_bytes, start - weights)
+    state = {"optimizer" if has_state else "inputs": start - weights - cublas}
+    resident = {"weights": weights, "temporary": cublas, **state}
     gradients = trace.trainable * (BYTES["fp32"] if adapters else value_bytes)
     rows = workload.batch_size * (workload.seq_len if workload.keep_logits else 1)
     held = {}
@@ -168,19 +190,20 @@ def _changes(before: dict[str, int], after: dict[str, int]) -> list[tuple[int, s
     return sorted(change for change in changes if change[0])
 
 
-def _format_warnings(config: dict[str, Any]) -> Iterator[str]:
-    if quantization := read_quantization(config) or read_quantization(_text_config(config)):
+def _quantization(config: dict[str, Any]) -> Quantization | None:
+    return read_quantization(config) or read_quantization(_text_config(config))
+
+
+def _unknowns(trace: tracer.Trace, config: dict[str, Any]) -> Iterator[str]:
+    if trace.missing_sizes:
+        yield missing_sizes_text(trace.missing_sizes)
+    if quantization := _quantization(config):
         yield (
             f"The config's format ({quantization.name}) cannot be traced, "
-            "so this counts unquantised weights."
+            "so the size of its weights is not known."
         )
 
 
-def _gpu_warnings(gpu: Gpu, workload: Workload) -> Iterator[str]:
+def _speed_warnings(gpu: Gpu, workload: Workload) -> Iterator[str]:
     if emulated(gpu, workload):
         yield f"The {gpu} has no native bfloat16. PyTorch emulates it, which is slow."
-    if workload.attention != "eager" and gpu.capability < AMPERE:
-        yield (
-            f"The trace assumes a fused attention kernel, which the {gpu} may not have for this "
-            "model. Set `attention` to eager to see the memory without one."
-        )

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ai_foundations.gpu.kernels import compute_dtype
 from ai_foundations.memory.planning.methods import effective_batch
+from ai_foundations.replay.step.formats import compute_dtype
 from ai_foundations.replay.workload import Workload, uses_fsdp
 
 FUSED_ADAMW = "fused AdamW"
@@ -107,4 +107,5 @@ DESCRIPTIONS: dict[str, Callable[[Workload, Workload], Description]] = {
     "text_only": _always("no vision tower", "Without its tower the model reads only text."),
     "attention": _attention,
     "repeat_kv": _always("KV heads repeated"),
+    "expandable_segments": _always("expandable segments"),
 }

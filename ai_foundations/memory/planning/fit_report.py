@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.report import Bullets, CodeBlock, Paragraph, Report, Section
-from ai_foundations.gpu.kernels import emulated
-from ai_foundations.memory.estimator.report import TONES, assumptions, further_warnings
+from ai_foundations.gpu.verdict import TONES
+from ai_foundations.memory.estimator.report import assumptions, further_warnings, kernels_text
 from ai_foundations.memory.planning.plan import NO_COST, Plan, emulation_cost, headline
+from ai_foundations.replay.step.formats import emulated
 
 if TYPE_CHECKING:
     from ai_foundations.memory.planning.fitting import Fit
@@ -73,19 +74,22 @@ def _plans(result: Fit) -> Iterator[Section]:
 
 def _sections(result: Fit) -> Iterator[Section]:
     estimate = result.estimate
-    subject = estimate.model.name
+    subject = estimate.subject
     if result.serving:
         yield Paragraph(f"As a server for {subject}: {result.serving.summary()}", bold=True)
         yield CodeBlock(result.serving.command or "")
         subject = "Without a server, transformers reads the whole batch in one pass, and"
     each = " on each GPU" if estimate.workload.gpus > 1 else ""
     peak = f"{subject} peaks at {size_text(estimate.peak_bytes)}{each}."
-    yield Paragraph(f"{peak} {result.verdict.message}", bold=True)
-    elsewhere = [] if result.fits else _other_gpus(result)
+    if result.serving:
+        yield Paragraph(f"{peak} {result.verdict.message}", bold=True)
+    else:
+        yield Paragraph(f"{result.verdict.message} {peak}", bold=True)
+    elsewhere = [] if result.fits or result.verdict.unknowns else _other_gpus(result)
     yield Paragraph(" ".join([assumptions(estimate.workload), _limits(result), *elsewhere]))
     yield from _plans(result)
     yield Bullets("Warnings", further_warnings(estimate))
-    yield Bullets("Notes", estimate.notes)
+    yield Bullets("Notes", (*estimate.notes, kernels_text(estimate)))
 
 
 def fit_report(result: Fit) -> Report:

@@ -6,7 +6,6 @@ from typing import Any
 
 from ai_foundations.display.report import Report, Reported
 from ai_foundations.gpu.gpus import GPUS, Gpu, find_gpu
-from ai_foundations.gpu.kernels import emulated
 from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.memory.estimator.estimate import estimate
 from ai_foundations.memory.estimator.report import all_warnings
@@ -24,6 +23,8 @@ from ai_foundations.memory.planning.serving import (
     serve,
 )
 from ai_foundations.replay.models import load_model
+from ai_foundations.replay.step.caveats import missing_sizes_text
+from ai_foundations.replay.step.formats import emulated
 from ai_foundations.replay.workload import MAX_BATCH_SIZE, MAX_SEQ_LEN, Workload
 from ai_foundations.utils.errors import InputError
 
@@ -104,7 +105,9 @@ class _Planner:
     def same_method(self, gpu: Gpu) -> Plan | None:
         """The asked method with the fewest changes, if it can fit."""
         method = asked_method(gpu, self.model, self.asked)
-        found = [method] if self.search.fits(gpu, method) else self.search.tunings(gpu, method)
+        as_asked = replace(method, attention=self.asked.attention, repeat_kv=self.asked.repeat_kv)
+        found = [each for each in (method, as_asked) if self.search.fits(gpu, each)]
+        found = found or self.search.tunings(gpu, method)
         return self._plan(gpu, found[0]) if found else None
 
     def smallest_gpu(self) -> tuple[Gpu | None, Plan | None]:
@@ -148,6 +151,8 @@ def fit(model: Any, gpu: Gpu | str, **options: Any) -> Fit:
     card = find_gpu(gpu)
     # A search takes hundreds of estimates, so a model that needs a trace is refused here.
     loaded = load_model(model, Workload.from_options(**options).text_only)
+    if loaded.missing_sizes:
+        raise InputError(missing_sizes_text(loaded.missing_sizes))
     result = estimate(loaded, gpu=card, **options)
     assert result.verdict
     asked, planner = result.workload, _Planner(model, result)
@@ -162,10 +167,15 @@ def fit(model: Any, gpu: Gpu | str, **options: Any) -> Fit:
         return planner.search.fits(card, replace(asked, **size))
 
     fits, same_method = result.verdict.fits, planner.same_method(card)
-    plans = () if fits else planner.plans(card)
+    needs_plan = not (fits or result.verdict.unknowns)
+    plans = planner.plans(card) if needs_plan else ()
     serving = None if asked.training else _serving(model, card, asked)
-    smallest_gpu, smallest_gpu_plan = (None, None) if fits or plans else planner.smallest_gpu()
-    sharded = None if fits or same_method else planner.sharded_plan(card, _most_gpus(serving))
+    smallest_gpu, smallest_gpu_plan = (
+        planner.smallest_gpu() if needs_plan and not plans else (None, None)
+    )
+    sharded = (
+        planner.sharded_plan(card, _most_gpus(serving)) if needs_plan and not same_method else None
+    )
     return Fit(
         estimate=result,
         verdict=result.verdict,

@@ -7,18 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.gpu.kernels import (
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.formats import (
     compute_dtype,
     emulated,
     flash_implementation,
-    sdpa_support,
+    has_fused_kernel,
 )
-from ai_foundations.replay.models import Model
 from ai_foundations.replay.step.state import quantization_of
 from ai_foundations.replay.workload import Workload, uses_deepspeed, uses_fsdp
 
 LORA_RANK = 16
-BITSANDBYTES = ("int8", "nf4", "nf4-double")
 
 
 def effective_batch(workload: Workload) -> int:
@@ -27,7 +26,9 @@ def effective_batch(workload: Workload) -> int:
 
 
 def has_fused_sdpa(gpu: Gpu, model: Model, workload: Workload) -> bool:
-    has_kernel = sdpa_support(gpu, model, workload) != "none" and not emulated(gpu, workload)
+    has_kernel = has_fused_kernel(gpu, model, workload, repeat_kv=True) and not emulated(
+        gpu, workload
+    )
     return model.has_sdpa and has_kernel
 
 
@@ -36,7 +37,9 @@ def has_flash(gpu: Gpu, model: Model, workload: Workload) -> bool:
 
 
 def must_repeat_kv(gpu: Gpu, model: Model, workload: Workload) -> bool:
-    return sdpa_support(gpu, model, workload) == "fused once heads are repeated"
+    """True where `sdpa` has a fused kernel only once grouped heads are repeated."""
+    as_it_is = has_fused_kernel(gpu, model, workload, repeat_kv=False)
+    return not as_it_is and has_fused_kernel(gpu, model, workload, repeat_kv=True)
 
 
 def can_shard(model: Model, workload: Workload) -> bool:
@@ -70,8 +73,10 @@ def _full_training(gpu: Gpu, asked: Workload, half: str) -> Iterator[Workload]:
             yield replace(asked, precision=precision, optimizer="adamw-8bit")
 
 
-def _quantized(model: Model, base: Workload) -> Iterator[Workload]:
-    if quantization_of(model, base) and base.quantization in (None, "int4", "nf4-double"):
+def _quantized(gpu: Gpu, model: Model, base: Workload) -> Iterator[Workload]:
+    held = quantization_of(model, base, gpu)
+    is_small = base.quantization in (None, "int4", "nf4-double")
+    if held and is_small and (held.covers_experts or not model.experts):
         return
     if model.experts:  # bitsandbytes converts only `nn.Linear`, and experts are stacked tensors
         formats = [] if base.training else ["int4"]
@@ -94,13 +99,13 @@ def _training(gpu: Gpu, model: Model, asked: Workload) -> Iterator[Workload]:
     yield from adapted
     for each in adapted:
         if not emulated(gpu, each):  # with the weights small, fp32 compute is affordable
-            yield from _quantized(model, each)
+            yield from _quantized(gpu, model, each)
 
 
 def _inference(gpu: Gpu, model: Model, asked: Workload) -> Iterator[Workload]:
     halved = replace(asked, precision=_half(gpu, model, asked))
     plain = [replace(asked, precision="fp32"), halved] if emulated(gpu, halved) else [halved]
-    weights = [*plain, *_quantized(model, plain[0])]
+    weights = [*plain, *_quantized(gpu, model, plain[0])]
     yield from weights
     if not asked.cache_dtype and _can_quantize_cache(model):
         yield from (replace(each, cache_dtype="int8") for each in weights)
@@ -121,8 +126,6 @@ def _stable_precision(gpu: Gpu, model: Model, asked: Workload) -> str:
 
 def _runnable(gpu: Gpu, model: Model, workload: Workload) -> Workload:
     """The workload, with each option that transformers cannot run replaced by the closest one."""
-    if model.experts and workload.quantization in BITSANDBYTES:
-        workload = replace(workload, quantization="int4")
     if workload.cache_dtype not in (None, workload.dtype):
         bits = "int4" if workload.cache_dtype == "int4" else "int8"
         is_small = workload.cache_dtype in ("fp8", "int8", "int4")

@@ -6,12 +6,12 @@ from typing import Any
 
 from ai_foundations.display.numbers import size_text
 from ai_foundations.display.report import Bullets, CodeBlock, Report, Reported
-from ai_foundations.gpu.kernels import emulated
 from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.memory.planning.changes import DESCRIPTIONS, FUSED_ADAMW
 from ai_foundations.memory.planning.methods import effective_batch
 from ai_foundations.memory.planning.scripts import Run, script
 from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.formats import emulated
 from ai_foundations.replay.step.state import ModelState
 from ai_foundations.replay.workload import Workload, uses_deepspeed, uses_fsdp
 
@@ -55,8 +55,6 @@ def _other_costs(verdict: GpuVerdict, model: Model, old: Workload, new: Workload
     """What is true of the new workload, whichever changes led to it."""
     if new.training and effective_batch(new) != effective_batch(old):
         yield f"On {new.gpus:,} GPUs the effective batch is {effective_batch(new):,} sequences."
-    if verdict.fallback_bytes > verdict.peak_bytes // 100:
-        yield f"On CUDA, the softmax of eager attention adds {size_text(verdict.fallback_bytes)}."
     if uses_deepspeed(new):
         yield "Mixed precision needs DeepSpeed, whose buffers are counted by formula."
     if uses_fsdp(new) and new.quantization:
@@ -65,6 +63,19 @@ def _other_costs(verdict: GpuVerdict, model: Model, old: Workload, new: Workload
         yield f"Before FSDP shards the {packed} of NF4 weights, each GPU may have to load them all."
     if emulated(verdict.gpu, new):
         yield emulation_cost(verdict)
+
+
+def _with_allocator_settings(lines: list[str], workload: Workload) -> tuple[str, ...]:
+    """PyTorch reads these settings once, so they come before every import."""
+    settings = workload.allocator_settings._asdict().items()
+    text = ",".join(f"{name}:{value}" for name, value in settings if value)
+    if not text:
+        return tuple(lines)
+    first = next(
+        number for number, line in enumerate(lines) if line.startswith(("import ", "from "))
+    )
+    setting = ["import os", "", f'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "{text}"', ""]
+    return (*lines[:first], *setting, *(line for line in lines[first:] if line != "import os"))
 
 
 def describe(verdict: GpuVerdict, old: Workload, run: Run) -> Plan:
@@ -84,5 +95,5 @@ def describe(verdict: GpuVerdict, old: Workload, run: Run) -> Plan:
         summary=" + ".join(names),
         same_result=all(change.same_result for change in changes),
         costs=(*costs, *_other_costs(verdict, run.model, old, new)) or (NO_COST,),
-        settings=tuple(script(run).splitlines()),
+        settings=_with_allocator_settings(script(run).splitlines(), new),
     )

@@ -7,8 +7,8 @@ from math import gcd, isqrt, log2
 from typing import Any
 
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.gpu.verdict import Components, GpuVerdict, bare_verdict
-from ai_foundations.memory.estimator.estimate import peak_components
+from ai_foundations.gpu.verdict import GpuVerdict
+from ai_foundations.memory.estimator.step_verdict import bare_verdict
 from ai_foundations.memory.planning.methods import (
     asked_method,
     can_shard,
@@ -19,7 +19,8 @@ from ai_foundations.memory.planning.methods import (
     must_repeat_kv,
 )
 from ai_foundations.replay.models import Model
-from ai_foundations.replay.step.replay import has_workspace
+from ai_foundations.replay.step.formats import as_run
+from ai_foundations.replay.step.replay import replay
 from ai_foundations.replay.workload import MAX_BATCH_SIZE, Workload
 from ai_foundations.utils.errors import InputError
 
@@ -97,26 +98,22 @@ def _only_adds(asked: Workload, earlier: Workload, plan: Workload) -> bool:
 
 
 class Search:
-    """Questions about one model. Each workload is estimated once, whatever the GPU."""
+    """Questions about one model. Each workload is estimated once for each GPU."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._known: dict[tuple[Workload, bool], Components] = {}
-
-    def components(self, workload: Workload, workspace: bool) -> Components:
-        key = (workload, workspace and has_workspace(workload))
-        if key not in self._known:
-            self._known[key] = peak_components(self.model, *key)
-        return self._known[key]
+        self._known: dict[tuple[Gpu, Workload], GpuVerdict] = {}
 
     def verdict(self, gpu: Gpu, workload: Workload) -> GpuVerdict:
-        return bare_verdict(gpu, self.model, workload, self.components)
+        if (gpu, workload) not in self._known:
+            step = replay(self.model, as_run(self.model, workload), gpu)
+            self._known[gpu, workload] = bare_verdict(self.model, step, gpu)
+        return self._known[gpu, workload]
 
     def fits(self, gpu: Gpu, workload: Workload) -> bool:
         """False also for a combination of options that the estimator refuses."""
-        try:  # most candidates fail on the peak with its workspace, which spares a second replay
-            first = bare_verdict(gpu, self.model, workload, lambda w, _: self.components(w, True))
-            return first.fits and self.verdict(gpu, workload).fits
+        try:
+            return self.verdict(gpu, workload).fits
         except InputError:
             return False
 
@@ -160,6 +157,7 @@ class Search:
             (method.training and method.padded, {"padded": False}),
             (method.eval_batch_size, {"eval_batch_size": None}),
             (method.no_sync, {"no_sync": False}),
+            (not method.expandable_segments, {"expandable_segments": True}),
             (
                 method.attention == "eager" and has_fused_sdpa(gpu, model, method),
                 {"attention": "sdpa", "repeat_kv": must_repeat_kv(gpu, model, method)},

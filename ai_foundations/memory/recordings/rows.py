@@ -53,7 +53,7 @@ class PublishedRun:
 
 @dataclass(frozen=True)
 class GpuRun(PublishedRun):
-    """`max_memory_allocated`, beside our trace. The T4 ran fp16, written here as bf16."""
+    """`max_memory_allocated`, beside a trace of its tensors alone, with no workspace."""
 
     peak_bytes: int
     traced_peak_bytes: int

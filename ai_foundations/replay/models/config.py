@@ -29,6 +29,29 @@ _USUAL: dict[str, tuple[Any, ...]] = {
     "use_bidirectional_attention": (False, "vision"),
     "per_layer_config": ({},),
 }
+_MAIN_SIZES = (
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "vocab_size",
+    "num_experts",
+)
+
+
+def missing_sizes(
+    config: Mapping[str, Any], defaulted: Mapping[str, int], own_keys: Mapping[str, str]
+) -> tuple[str, ...]:
+    """The main sizes that a config should give and does not. `own_keys` are its family's.
+
+    transformers saves every size at the top of a config. In a `text_config` it leaves out those
+    that have their default, so one that gives any size at all is complete.
+    """
+    keys = [own_keys.get(size, size) for size in _MAIN_SIZES]
+    text = config.get("text_config")
+    if isinstance(text, Mapping) and any(key in text for key in keys):
+        return ()
+    return tuple(key for key in keys if key in defaulted)
 
 
 class UnknownArchitecture(InputError):
@@ -56,7 +79,11 @@ class UnknownLayerType(InputError):
 def model_from_config(name: str, config: Mapping[str, Any], text_only: bool = False) -> Model:
     """The model that `config` describes. With `text_only`, its other towers may be of any kind."""
     try:
-        return _model(name, (text_only and _wrapped(config)) or config)
+        if not (inner := text_only and _wrapped(config)):
+            return _model(name, config)
+        model = _model(name, inner)
+        missing = missing_sizes(config, dict(model._defaulted), model.family.keys)
+        return replace(model, missing_sizes=missing)
     except (UnknownArchitecture, UnknownLayerType):
         raise
     except InputError as error:
@@ -114,8 +141,9 @@ def _model(name: str, config: Mapping[str, Any]) -> Model:
         details=_details(settings, hidden, latent.rope_dim if latent else heads.dim),
         config_text=json.dumps(dict(config), default=str, skipkeys=True),
         _defaulted=tuple((settings.defaulted | towers.defaulted).items()),
+        missing_sizes=missing_sizes(config, settings.defaulted, settings.family.keys),
     )
-    if model.quantization and model.quantization.skipped_in_layers:
+    if model.quantization and model.quantization.in_layers:
         names = [[weight.name for weight in layer.weights(model)] for layer in layers]
         return replace(model, quantization=model.quantization.for_layers(names))
     return model

@@ -16,7 +16,7 @@ from ai_foundations.replay.models.presets import PRESETS, preset_config
 from ai_foundations.replay.models.settings import section
 from ai_foundations.replay.workload import brief
 from ai_foundations.utils.errors import InputError, did_you_mean
-from ai_foundations.utils.files import read_text
+from ai_foundations.utils.files import read_bytes
 
 ModelSource = str | os.PathLike[str] | Mapping[str, Any] | Model
 
@@ -70,7 +70,9 @@ def read_config(source: ModelSource) -> tuple[str, dict[str, Any]]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    return _parse(read_text(path, MAX_CONFIG_BYTES), str(path))
+    data = read_bytes(path, MAX_CONFIG_BYTES)
+    # All that is read from a config is ASCII, so a stray byte in a comment does no harm.
+    return _parse(data.decode(json.detect_encoding(data), errors="replace"), str(path))
 
 
 def _with_quantization(config: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -94,7 +96,12 @@ def _preset_named(source: object) -> str | None:
 @cache
 def _preset(name: str) -> Model:
     # A preset leaves a size to its family only where the default is the model's true size.
-    return replace(model_from_config(name, preset_config(name)), _defaulted=())
+    config = preset_config(name)
+    model = model_from_config(name, config)
+    if model.missing_sizes:  # written out, so that `model.config` is complete too
+        config |= {key: size for key, size in model._defaulted if key in model.missing_sizes}
+        model = model_from_config(name, config)
+    return replace(model, _defaulted=())
 
 
 def _locate(source: str | os.PathLike[str]) -> tuple[str, Path]:

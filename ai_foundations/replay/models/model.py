@@ -65,6 +65,7 @@ class Model:
     details: Details
     config_text: str = field(compare=False)
     _defaulted: tuple[tuple[str, int], ...] = field(default=(), compare=False)  # sizes left out
+    missing_sizes: tuple[str, ...] = field(default=(), compare=False)  # the main ones of those
 
     @property
     def config(self) -> dict[str, Any]:

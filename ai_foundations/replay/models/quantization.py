@@ -1,13 +1,16 @@
 """Quantised weight formats: how many bytes a matrix takes, scales included."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ai_foundations.replay.models.weights import Weight
+from ai_foundations.gpu.gpus import HOPPER, Gpu
+from ai_foundations.replay.models.weights import HEAD, Weight
 from ai_foundations.replay.workload import brief, whole_number
 from ai_foundations.utils.errors import InputError
+
+_ANY_GPU, _NO_GPU = (0, 0), (1000, 0)
 
 
 class Quantization(NamedTuple):
@@ -25,33 +28,50 @@ class Quantization(NamedTuple):
     trains_adapters: bool = True  # transformers can run backward through it
     # bitsandbytes' int8 product holds its input where neither checkpointing nor backward frees it.
     keeps_inputs: bool = False
-    # Modules that stay unquantised in some layers, with those layers' numbers.
-    skipped_in_layers: tuple[tuple[str, int], ...] = ()
+    covers_experts: bool = True  # bitsandbytes converts only `nn.Linear`, and experts are stacked
+    packed_from: tuple[int, int] = _ANY_GPU  # on a GPU of less capability, transformers unpacks it
+    loads_from: tuple[int, int] = _ANY_GPU  # and below this one, it refuses
+    in_transformers: bool = True  # False: only a server such as vLLM loads it
+    # The modules that single layers store in a way of their own: module, layer and format.
+    in_layers: tuple[tuple[str, int, Any], ...] = ()
+    only_listed: bool = False  # what `in_layers` does not list is unquantised
+    # The result of those: a weight's name, a format (None for none) and how many layers use it.
+    mixed: tuple[tuple[str, Any, int], ...] = ()
+
+    def is_unpacked_on(self, gpu: Gpu) -> bool:
+        return gpu.capability < self.packed_from
 
     def for_layers(self, names: Sequence[Sequence[str]]) -> "Quantization":
-        """Skips each weight that all its layers skip. `names` are the weights of each layer.
-
-        What stays in `skipped_in_layers` is then counted as quantised, and needs a warning.
-        """
-        modules = defaultdict(list)
-        for module, layer in self.skipped_in_layers:
-            modules[layer].append(module)
-        skips = defaultdict(list)
+        """Works out `mixed`. `names` are the weights of each layer."""
+        plain = self._replace(in_layers=())
+        listed: dict[int, dict[str, Quantization | None]] = defaultdict(dict)
+        for module, layer, stored in self.in_layers:
+            listed[layer][module] = stored
+        counts: Counter[tuple[str, Quantization | None]] = Counter()
         for layer, weights in enumerate(names):
             for name in weights:
-                skips[name].append((_is_inside(name, modules[layer]), layer))
-        everywhere = tuple(name for name, found in skips.items() if min(found)[0])
-        partly = [(name, found) for name, found in skips.items() if name not in everywhere]
-        rest = tuple((name, layer) for name, found in partly for is_in, layer in found if is_in)
-        return self._replace(skipped=self.skipped + everywhere, skipped_in_layers=rest)
+                own = (each for module, each in listed[layer].items() if _is_inside(name, [module]))
+                counts[name, next(own, None if self.only_listed else plain)] += 1
+        quantized = {name for name, stored in counts if stored}
+        never = tuple(name for name, _ in counts if name not in quantized)
+        mixed = tuple((name, stored, layers) for (name, stored), layers in counts.items())
+        return plain._replace(skipped=self.skipped + never, mixed=mixed)
+
+    def formats_of(self, weight: Weight, layers: int) -> "list[tuple[Quantization | None, int]]":
+        """Each format of a weight that it covers, and how many of its `layers` use that."""
+        own = [(stored, count) for name, stored, count in self.mixed if name == weight.name]
+        return own or [(self, layers)]
 
     def covers(self, weight: Weight) -> bool:
         """Embeddings, norms and routers are never quantised, and the head seldom is."""
         if weight.role == "head":
             return self.covers_head
-        if weight.role not in ("linear", "experts"):
+        if weight.role != "linear" and not (weight.role == "experts" and self.covers_experts):
             return False
         return not _is_inside(weight.name, self.skipped)
+
+    def packed_bytes(self, weight: Weight) -> int:
+        return self._replace(scale_bits=0).bytes_of(weight)
 
     def bytes_of(self, weight: Weight) -> int:
         """The packed values and their scales."""
@@ -79,14 +99,16 @@ def _grouped(name: str, bits: int, group: int | None) -> Quantization:
 
 
 FORMATS = {
-    "int8": Quantization("int8", 8, 32, keeps_inputs=True),
-    "fp8": Quantization("fp8", 8, 32, 128, 128),
-    "nf4": Quantization("nf4", 4, 32, 64, flat=True),
+    "int8": Quantization("int8", 8, 32, keeps_inputs=True, covers_experts=False),
+    "fp8": Quantization("fp8", 8, 32, 128, 128, packed_from=(8, 9)),
+    "nf4": Quantization("nf4", 4, 32, 64, flat=True, covers_experts=False),
     # The scales are quantised in turn: 8 bits each, and an fp32 scale for every 256 of them.
-    "nf4-double": Quantization("nf4-double", 4, 8 + 32 / 256, 64, flat=True),
+    "nf4-double": Quantization("nf4-double", 4, 8 + 32 / 256, 64, flat=True, covers_experts=False),
     "int4": _grouped("int4", 4, 128),
 }
-_MXFP4 = Quantization("mxfp4", 4, 8, 32, skipped=("self_attn",), trains_adapters=False)
+_MXFP4 = Quantization(
+    "mxfp4", 4, 8, 32, skipped=("self_attn",), trains_adapters=False, packed_from=(7, 5)
+)
 _SKIP_KEYS: tuple[str, ...] = (
     "modules_to_not_convert",
     "llm_int8_skip_modules",
@@ -100,9 +122,12 @@ _IN_A_LAYER = re.compile(r"(?:^|\.)layers\.(\d{1,9})(?:\.(.*))?$")
 _CONFIG_KEYS = ("quantization_config", "quantization", "compression_config")
 # NVIDIA's ModelOpt. NVFP4 has an 8-bit scale for 16 weights, and FP8 one scale for a matrix.
 _MODELOPT = {
-    "nvfp4": Quantization("nvfp4", 4, 8, 16, trains_adapters=False),
-    "fp8": Quantization("fp8", 8, trains_adapters=False),
+    "nvfp4": Quantization("nvfp4", 4, 8, 16, trains_adapters=False, in_transformers=False),
+    "fp8": Quantization("fp8", 8, trains_adapters=False, in_transformers=False),
 }
+# Checkpoints hold each expert's matrices apart, and transformers stacks them.
+_ALL_EXPERTS = re.compile(r"block_sparse_moe\.experts$")
+_ONE_EXPERT = re.compile(r"(?:mlp|block_sparse_moe)\.experts(?:\.\d+\..*)?$")
 
 
 def read_quantization(config: Mapping[str, Any]) -> Quantization | None:
@@ -116,8 +141,8 @@ def read_quantization(config: Mapping[str, Any]) -> Quantization | None:
     found, (everywhere, in_layers) = _format(settings), _skipped(settings)
     return found._replace(
         skipped=tuple(dict.fromkeys((*found.skipped, *everywhere))),
-        skipped_in_layers=tuple(in_layers),
-        covers_head=settings.get("lm_head") is True,
+        in_layers=(*found.in_layers, *((module, layer, None) for module, layer in in_layers)),
+        covers_head=found.covers_head or settings.get("lm_head") is True,
     )
 
 
@@ -131,16 +156,53 @@ def _format(settings: Mapping[str, Any]) -> Quantization:
         bits = whole_number("bits", settings.get("bits", settings.get("w_bit", 4)), 1, 16)
         group = settings.get("group_size", settings.get("q_group_size", 128))
         return _grouped(f"{method} {bits}-bit", bits, _group(group))
-    if method in ("fp8", "fbgemm_fp8"):
-        by_row = Quantization("fp8", 8, 32, trains_adapters=method == "fp8")
+    if method == "fp8":
+        by_row = FORMATS["fp8"]._replace(block_inputs=None, block_outputs=1)
         return _blocked(by_row, settings.get("weight_block_size"))
+    if method == "fbgemm_fp8":
+        return Quantization("fp8", 8, 32, trains_adapters=False, loads_from=HOPPER)
     if algorithm := str(settings.get("quant_algo") or "").lower()[:40]:
-        return _MODELOPT.get(algorithm, Quantization(algorithm, None))
+        known = _by_module(settings) if algorithm == "mixed_precision" else _modelopt(algorithm)
+        return known or Quantization(algorithm, None)
     if method == "mxfp4":
         return _MXFP4
-    if method == "compressed-tensors" and (compressed := _compressed_tensors(settings)):
-        return compressed
+    if method == "compressed-tensors":  # transformers unpacks it in the first forward pass
+        compressed = _compressed_tensors(settings) or Quantization(method, None)
+        return compressed._replace(packed_from=_NO_GPU)
     return Quantization(method, None)
+
+
+def _modelopt(algorithm: object) -> Quantization | None:
+    """A name may also say how activations are quantised, as W4A16_NVFP4 does."""
+    words = str(algorithm).lower().split("_")
+    return next((stored for name, stored in _MODELOPT.items() if name in words), None)
+
+
+def _by_module(settings: Mapping[str, Any]) -> Quantization | None:
+    """ModelOpt's mixed precision, which lists each quantised module with its format."""
+    modules = settings.get("quantized_layers")
+    if not (isinstance(modules, Mapping) and modules):
+        return None
+    in_layers, head = {}, None
+    for path, own in modules.items():
+        if _OTHER_TOWER.search(str(path)):
+            continue
+        stored = _modelopt(own.get("quant_algo")) if isinstance(own, Mapping) else None
+        match = _IN_A_LAYER.search(str(path))
+        if stored and match:
+            in_layers[_ONE_EXPERT.sub("mlp.experts", match[2] or ""), int(match[1])] = stored
+        elif stored and str(path).endswith(HEAD):
+            head = stored
+        else:
+            return None
+    if not in_layers:
+        return None
+    return (head or _MODELOPT["fp8"])._replace(
+        name="mixed precision",
+        covers_head=bool(head),
+        in_layers=tuple((*place, stored) for place, stored in in_layers.items()),
+        only_listed=True,
+    )
 
 
 def _group(size: Any) -> int | None:
@@ -180,7 +242,7 @@ def _skipped(settings: Mapping[str, Any]) -> tuple[list[str], list[tuple[str, in
         if _OTHER_TOWER.search(path):
             continue
         if match := _IN_A_LAYER.search(path):
-            in_layers.append((match[2] or "", int(match[1])))
+            in_layers.append((_ALL_EXPERTS.sub("mlp.experts", match[2] or ""), int(match[1])))
         elif name := path.rpartition("*")[2].strip("."):
             everywhere.append(name)
     return everywhere, in_layers

@@ -1,9 +1,21 @@
-"""An estimate's notes and warnings: what is approximate, and what would fail in a real run."""
+"""What is approximate in an estimate, what cannot be counted, and what would fail in a real run.
+
+A note or a warning never corrects the figure. What would do so is counted, or ends in no verdict.
+"""
 
 from collections.abc import Iterable, Iterator
 
 from ai_foundations.display.numbers import size_text
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import COLAB_TORCH, EFFICIENT_TAKES_GROUPS
 from ai_foundations.replay.models import Model
+from ai_foundations.replay.models.quantization import FORMATS
+from ai_foundations.replay.step.formats import (
+    attention_dtype,
+    emulated,
+    flash_implementation,
+    has_fused_kernel,
+)
 from ai_foundations.replay.step.state import quantization_of
 from ai_foundations.replay.tensors.activations import ACTIVATIONS
 from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS, Workload, uses_fsdp
@@ -11,22 +23,25 @@ from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS, Workload, uses_fsd
 _TOKEN_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
-def notes(model: Model, workload: Workload, workspace_bytes: int) -> tuple[str, ...]:
+def notes(model: Model, workload: Workload, gpu: Gpu) -> tuple[str, ...]:
     """The parts of the estimate that are approximate, or rest on a formula and not on a trace."""
-    found = [*_model_notes(model), *_recipe_notes(model, workload), *_sharding_notes(workload)]
-    if workspace_bytes:
-        found.append(
-            f"On CUDA, expect {size_text(workspace_bytes)} on top of this peak: eager attention's "
-            "softmax needs a workspace in backward, which a trace cannot see."
-        )
-    return tuple(found)
+    return (
+        *_model_notes(model),
+        *_weight_notes(model, workload, gpu),
+        *_recipe_notes(workload),
+        *_sharding_notes(workload),
+    )
 
 
 def defaults_note(defaulted: Iterable[tuple[str, int]]) -> str:
     sizes = ", ".join(f"`{key}` = {size:,}" for key, size in defaulted)
+    return f"The config leaves out some sizes, so this uses transformers' defaults: {sizes}."
+
+
+def missing_sizes_text(missing: Iterable[str]) -> str:
     return (
-        f"The config leaves out some sizes, so this uses transformers' defaults: {sizes}. "
-        "If the model's sizes are different, add them to the config."
+        f"The config does not give {', '.join(f'`{key}`' for key in missing)}. "
+        "Use the whole config.json that sits beside the model's weights."
     )
 
 
@@ -35,8 +50,6 @@ def _model_notes(model: Model) -> Iterator[str]:
         yield defaults_note(model._defaulted)
     kinds = (kind for layer in model.layer_counts for kind in (layer.mlp, layer.attention))
     yield from dict.fromkeys(kind.note for kind in kinds if kind.note)
-    if other := _other_head(model):
-        yield f"The config is that of a {other}. This counts it with a language model's head."
     if model.details.activation not in ACTIVATIONS:
         yield (
             f"Activations are approximate: {model.details.activation!r} "
@@ -44,7 +57,7 @@ def _model_notes(model: Model) -> Iterator[str]:
         )
 
 
-def _other_head(model: Model) -> str | None:
+def other_head(model: Model) -> str | None:
     """The class that the config names, if that does not predict tokens."""
     classes = model.config.get("architectures")
     if not (isinstance(classes, list) and classes and isinstance(classes[0], str)):
@@ -52,25 +65,37 @@ def _other_head(model: Model) -> str | None:
     return None if classes[0].endswith(_TOKEN_HEADS) else classes[0][:80]
 
 
-def _recipe_notes(model: Model, workload: Workload) -> Iterator[str]:
-    if quantization := quantization_of(model, workload):
-        origin = "" if workload.quantization else ", as the config says"
+def _weight_notes(model: Model, workload: Workload, gpu: Gpu) -> Iterator[str]:
+    stored, held = quantization_of(model, workload), quantization_of(model, workload, gpu)
+    if stored and not held:
+        yield f"On the {gpu}, transformers unpacks {stored.name} weights to {workload.dtype}."
+    elif model.quantization and model.quantization.bits and not held:
+        needs = "without `lora_rank`" if model.quantization.trains_adapters else "as they are"
+        yield f"{model.quantization.name} weights cannot be trained {needs}, so they are unpacked."
+    if not held:
+        return
+    origin = "" if workload.quantization else ", as the config says"
+    yield (
+        f"Weights are {held.name}{origin}, counted by formula with their scales. "
+        "Embeddings and norms stay unquantised, and one matrix at a time is unpacked."
+    )
+    if model.experts and not held.covers_experts:
+        yield "bitsandbytes quantises only linear layers, so the experts stay unquantised."
+    if held.name == "mxfp4":
+        yield "transformers needs the packages `kernels` and `triton` to run mxfp4 weights."
+    if model.tied and workload.quantization in (None, "fp8", "int4"):
+        table = size_text(2 * model.vocab_size * model.details.embedding_size)
+        yield f"The head is tied. A checkpoint that stores it apart has {table} more of weights."
+    if workload.training and held.prepared_in_fp32:
+        yield "PEFT's k-bit preparation puts unquantised weights and activations in fp32."
+    if workload.training and held.keeps_inputs:
         yield (
-            f"Weights are {quantization.name}{origin}, counted by formula with their scales. "
-            "Embeddings and norms stay unquantised, and one matrix at a time is unpacked."
+            "bitsandbytes keeps the input of every int8 product for as long as the loss lives, "
+            "even with checkpointing. nf4 does not."
         )
-        if model.tied and workload.quantization in (None, "fp8", "int4"):
-            table = size_text(2 * model.vocab_size * model.details.embedding_size)
-            yield f"Some quantised checkpoints load a tied head as a second matrix, of {table}."
-        if workload.training and quantization.prepared_in_fp32:
-            yield "PEFT's k-bit preparation puts unquantised weights and activations in fp32."
-        if workload.training and quantization.keeps_inputs:
-            yield (
-                "bitsandbytes keeps the input of every int8 product for as long as the loss lives, "
-                "even with checkpointing. nf4 does not."
-            )
-    if workload.cache_dtype in ("int8", "int4"):
-        yield f"The {workload.cache_dtype} cache is counted without scales, which engines add."
+
+
+def _recipe_notes(workload: Workload) -> Iterator[str]:
     if not workload.training and workload.precision.startswith("amp-"):
         yield "Inference runs the fp32 weights as they are: autocast applies to training only."
     if workload.training and workload.optimizer == "adamw-8bit":
@@ -88,8 +113,10 @@ def _sharding_notes(workload: Workload) -> Iterator[str]:
     elif not workload.training:
         yield "The tensor-parallel split rests on a formula, not on a measured step."
     elif uses_fsdp(workload):
-        upcast = " Under autocast, Trainer keeps the trained shards in fp32." * bool(
-            workload.autocast
+        upcast = (
+            " Under autocast, Trainer keeps the trained shards in fp32."
+            if workload.autocast
+            else ""
         )
         yield (
             f"ZeRO {workload.zero} is counted as PyTorch's FSDP2 runs it.{upcast} "
@@ -109,11 +136,7 @@ def _sharding_notes(workload: Workload) -> Iterator[str]:
 
 def warnings(model: Model, asked: Workload) -> tuple[str, ...]:
     """What would go wrong, or go otherwise than `asked`, on any GPU."""
-    return (
-        *failures(model, asked),
-        *_step_warnings(model, asked),
-        *_quantization_warnings(model, asked),
-    )
+    return (*failures(model, asked), *_step_warnings(model, asked))
 
 
 def _too_long(model: Model, asked: Workload, outcome: str) -> str:
@@ -145,32 +168,58 @@ def _step_warnings(model: Model, asked: Workload) -> Iterator[str]:
         yield _too_long(model, asked, "is beyond what it was made for")
 
 
-def unused_format_warning(model: Model, asked: Workload) -> str | None:
-    """A sentence if the config is quantised and the estimate counts unquantised weights."""
+def unknowns(model: Model, asked: Workload, gpu: Gpu) -> Iterator[str]:
+    """What cannot be counted, so that there is no verdict."""
+    if model.missing_sizes:
+        yield missing_sizes_text(model.missing_sizes)
     own = model.quantization
-    if not own or quantization_of(model, asked):
-        return None
-    if own.bits is None:
-        reason = "is not modelled"
-    elif own.trains_adapters:
-        reason = "cannot be trained without `lora_rank`"
-    else:
-        reason = "must be unpacked for training"
-    return f"The config's format ({own.name}) {reason}, so this counts unquantised weights."
+    is_stored_so = own and not asked.quantization and not own.is_unpacked_on(gpu)
+    if own and is_stored_so and own.bits is None and (asked.lora_rank or not asked.training):
+        yield (
+            f"The config's format ({own.name}) is not modelled, so the size of its weights is not "
+            "known. Set `quantization` to the format that is most like it."
+        )
+    elif (held := quantization_of(model, asked, gpu)) and not held.in_transformers:
+        yield (
+            f"transformers cannot load NVIDIA's {held.name} checkpoints. "
+            "`ai-foundations serve` says whether they fit in vLLM."
+        )
 
 
-def _quantization_warnings(model: Model, asked: Workload) -> Iterator[str]:
-    if warning := unused_format_warning(model, asked):
-        yield warning
-    used = quantization_of(model, asked)
-    if used and used.skipped_in_layers:
-        layers = len({layer for _, layer in used.skipped_in_layers})
-        yield (
-            f"The config leaves some weights unquantised in {layers} of its {model.num_layers} "
-            "layers. This counts them as quantised, so the weights are too low."
+def failures_on(gpu: Gpu, model: Model, asked: Workload) -> Iterator[str]:
+    """Why the run cannot work on this GPU, however much memory it has."""
+    yield from failures(model, asked)
+    if asked.attention == "flash" and not flash_implementation(gpu, model):
+        yield f"transformers has no FlashAttention for {model.name} on the {gpu}. Use sdpa."
+    stored = FORMATS[asked.quantization] if asked.quantization else model.quantization
+    if stored and gpu.capability < stored.loads_from:
+        yield f"transformers loads this {stored.name} checkpoint only on an H100 or a later GPU."
+
+
+def _instead_of_bf16(model: Model, workload: Workload) -> str:
+    if model.overflows_fp16:
+        return (
+            "This model overflows in fp16, so the other way is quantised weights with fp32 compute."
         )
-    if model.experts and used and used.name.startswith(("nf4", "int8")):
-        yield (
-            "This counts the experts as quantised, but transformers' bitsandbytes loader converts "
-            "only linear layers and leaves stacked experts as they are."
-        )
+    if workload.training and not workload.lora_rank:
+        return "`amp-fp16` is fast on this GPU, and keeps its weights in fp32."
+    return "fp16 is fast on this GPU."
+
+
+def speed_warnings(gpu: Gpu, model: Model, workload: Workload) -> Iterator[str]:
+    if emulated(gpu, workload):
+        way_out = _instead_of_bf16(model, workload)
+        yield f"The {gpu} has no native bfloat16. PyTorch emulates it, which is slow. {way_out}"
+
+
+def unfused_warning(gpu: Gpu, model: Model, workload: Workload, fallback_bytes: int) -> str:
+    """Why `sdpa` stores its scores, and the way out if there is one."""
+    lack = f"The {gpu} has no fused attention kernel for {attention_dtype(gpu, model, workload)}"
+    effect = f"so `sdpa` stores the scores. That is {size_text(fallback_bytes)} of the peak."
+    if not has_fused_kernel(gpu, model, workload, repeat_kv=True):
+        return f"{lack}, {effect}"
+    old, new = (".".join(map(str, version)) for version in (COLAB_TORCH, EFFICIENT_TAKES_GROUPS))
+    return (
+        f"{lack} with grouped heads in PyTorch {old}, {effect} "
+        f"`repeat_kv` avoids it, and so does PyTorch {new}."
+    )

@@ -2,12 +2,23 @@
 
 from math import prod
 
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import Kernel
+from ai_foundations.gpu.workspaces import embedding_backward_bytes
 from ai_foundations.replay.models.weights import HEAD, Weight, head_weight
-from ai_foundations.replay.step.cache import cache_bytes
+from ai_foundations.replay.step.cache import cache_bytes, scale_bytes
 from ai_foundations.replay.step.state import ModelState, Parameter
 from ai_foundations.replay.tensors import ops
 from ai_foundations.replay.tensors.activations import activate
-from ai_foundations.replay.tensors.autograd import Allocation, Slot, Tape, Tensor, entry, scratch
+from ai_foundations.replay.tensors.autograd import (
+    Allocation,
+    Slot,
+    Tape,
+    Tensor,
+    entry,
+    scratch,
+    workspace,
+)
 from ai_foundations.replay.tensors.ledger import Entry, Shape
 
 
@@ -51,11 +62,11 @@ class WeightSlot(Slot):
 class Network:
     """A model's weights on the autograd tape. All layers share one set of them."""
 
-    def __init__(self, state: ModelState, counts_workspace: bool) -> None:
-        self.counts_workspace = counts_workspace
+    def __init__(self, state: ModelState, gpu: Gpu) -> None:
         self.state, self.model, self.workload = state, state.model, state.workload
         self.training = self.drops_out = self.workload.training
-        self.tape = Tape(recording=self.training, autocast=self.workload.autocast)
+        self.tape = Tape(gpu, recording=self.training, autocast=self.workload.autocast)
+        self.kernels: set[Kernel] = set()  # those that `sdpa` ran
         self.kept: list[Tensor] = []  # what outlives the step, such as the KV cache
         self.weights = {
             weight.name: weight for weight in (*self.model.weights, head_weight(self.model))
@@ -160,7 +171,8 @@ class Network:
         weight = self.weights[name]
         table = self.tensors[name]
         rows = self.tape.new(output, (*ids.shape, weight.outputs), table.dtype)
-        self.tape.record(rows, (table,), ids)
+        sums = embedding_backward_bytes(prod(ids.shape), weight.inputs, weight.outputs)
+        self.tape.record(rows, (table,), ids, workspace("embedding", sums))
         if name == self.model.family.names.embedding:
             if self.model.family.scaled_embeddings:
                 rows = ops.scale(self.tape, rows, output)
@@ -203,7 +215,8 @@ class Network:
         dtype = self.workload.cache_dtype or x.dtype
         tag = (f"cached {x.name}", "kv_cache", x.shape, dtype)
         if dtype != x.dtype:
-            self.tape.entries.append((cache_bytes(prod(x.shape), dtype), tag, 1))
+            size = cache_bytes(prod(x.shape), dtype) + scale_bytes(prod(x.shape), dtype)
+            self.tape.entries.append((size, tag, 1))
             return x
         copy = Allocation(self.tape.entries, tag)
         copy.by_head = True

@@ -3,7 +3,12 @@
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
+from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.kernels import Kernel
+from ai_foundations.gpu.workspaces import CUBLASLT_BYTES, cublas_bytes
+from ai_foundations.replay.models import Model
 from ai_foundations.replay.models.layers.decoder import Layer
 from ai_foundations.replay.models.layers.interface import Context
 from ai_foundations.replay.models.weights import HEAD
@@ -19,39 +24,45 @@ from ai_foundations.replay.tensors.autograd import (
     Tensor,
     entry,
     released,
+    workspace,
 )
 from ai_foundations.replay.tensors.ledger import Entry, Ledger, Span, Stage
 from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS, Workload
 
 
-def replay(state: ModelState, workspace: bool = False) -> Ledger:
-    """The allocation log of a training step after the first, or of a prefill.
+class Replay(NamedTuple):
+    state: ModelState
+    ledger: Ledger
+    kernels: set[Kernel]  # those that `sdpa` ran
 
-    `workspace` adds a tensor that a trace cannot see: CUDA's softmax backward multiplies the
-    gradient by the probabilities into one more tensor of their size. A quantised step always has
-    it, as that cannot be traced and is checked against GPU runs instead.
-    """
-    step = _Step(Network(state, counts_workspace=workspace or bool(state.quantization)))
-    if state.workload.training:
+
+def replay(model: Model, workload: Workload, gpu: Gpu) -> Replay:
+    """A training step after the first, or a prefill, as it allocates on `gpu`."""
+    state = ModelState(model, workload, gpu)
+    step = _Step(Network(state, gpu))
+    if workload.training:
         step.train()
     else:
         step.prefill()
     stages = step.stages
-    if state.workload.eval_batch_size:
-        stages = stages + _evaluation(state, state.workload.eval_batch_size)
-    return Ledger(list(with_fsdp(stages, state)) if state.fsdp else stages)
+    if workload.eval_batch_size:
+        stages = stages + _evaluation(state, gpu, workload.eval_batch_size)
+    ledger = Ledger(list(with_fsdp(stages, state)) if state.fsdp else stages)
+    return Replay(state, ledger, step.net.kernels)
 
 
-def _evaluation(state: ModelState, batch_size: int) -> list[Stage]:
+def _evaluation(state: ModelState, gpu: Gpu, batch_size: int) -> list[Stage]:
     """Trainer's evaluation of the loss, which follows a step once its gradients are freed."""
     workload = replace(state.workload, batch_size=batch_size, checkpointing=False)
-    step = _Step(Network(ModelState(state.model, workload), counts_workspace=False))
+    step = _Step(Network(ModelState(state.model, workload, gpu), gpu))
     step.evaluate()
     return step.stages[1:]  # the model is already loaded
 
 
-def has_workspace(workload: Workload) -> bool:
-    return workload.training and workload.attention == "eager"
+def _cublas_workspaces(net: Network) -> list[Entry]:
+    held = workspace("cuBLAS", cublas_bytes(net.tape.gpu)) * (2 if net.training else 1)
+    has_bias = any(weight.bias and weight.role == "linear" for weight in net.model.weights)
+    return held + workspace("cuBLAS", CUBLASLT_BYTES if has_bias else 0)
 
 
 class _Step:
@@ -67,6 +78,7 @@ class _Step:
         # What backward holds for several layers, by the first layer that uses it.
         self.shared_by_layers: dict[int, list[Tensor | None]] = {}
         self.tape.entries += self.state.resident()
+        self.tape.entries += _cublas_workspaces(net)
         self.tape.entries.append(entry(("token ids", "inputs", self.tokens, "int64")))
         self.close("model loaded")
 

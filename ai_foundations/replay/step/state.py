@@ -5,6 +5,7 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
+from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.replay.models import Model
 from ai_foundations.replay.models.quantization import FORMATS, Quantization
 from ai_foundations.replay.models.weights import Weight, head_weight
@@ -48,26 +49,35 @@ def _has_master(dtype: str, workload: Workload) -> bool:
     return workload.precision == "mixed" and dtype != "fp32"
 
 
-def quantization_of(model: Model, workload: Workload) -> Quantization | None:
-    """The option if there is one, or else the config's own, if the step can run on that."""
-    if workload.quantization:
-        return FORMATS[workload.quantization]
-    own = model.quantization
-    if not (own and own.bits):
+def quantization_of(
+    model: Model, workload: Workload, gpu: Gpu | None = None
+) -> Quantization | None:
+    """The format that is asked for, or else the config's own, if the step can run on that.
+
+    With `gpu`, it is None also where transformers unpacks that format on this GPU.
+    """
+    stored = FORMATS[workload.quantization] if workload.quantization else model.quantization
+    if not (stored and stored.bits) or (gpu and stored.is_unpacked_on(gpu)):
         return None
-    return own if not workload.training or (workload.lora_rank and own.trains_adapters) else None
+    can_run = not workload.training or (workload.lora_rank and stored.trains_adapters)
+    return stored if can_run else None
 
 
 class ModelState:
-    """The tensors that one GPU holds for `model`, whatever the batch."""
+    """The tensors that one GPU holds for `model`, whatever the batch.
 
-    def __init__(self, model: Model, workload: Workload) -> None:
+    Without `gpu`, the weights are as they are stored.
+    """
+
+    def __init__(self, model: Model, workload: Workload, gpu: Gpu | None = None) -> None:
         is_split = workload.gpus > 1 and not workload.training
         self.model = tensor_parallel_share(model, workload.gpus) if is_split else model
         self.workload = workload
-        self.quantization = quantization = quantization_of(model, workload)
-        is_prepared = quantization and quantization.prepared_in_fp32 and workload.training
-        self.dtype = "fp32" if is_prepared else workload.dtype
+        self.quantization = quantization = quantization_of(model, workload, gpu)
+        self.is_prepared_in_fp32 = bool(
+            quantization and quantization.prepared_in_fp32 and workload.training
+        )
+        self.dtype = "fp32" if self.is_prepared_in_fp32 else workload.dtype
         self.fsdp = uses_fsdp(workload)
         self.quantized = {
             weight.name
@@ -96,7 +106,7 @@ class ModelState:
         """A quantised weight without its scales. 0 for any other weight."""
         if not (self.quantization and weight.name in self.quantized):
             return 0
-        return self.quantization._replace(scale_bits=0).bytes_of(weight)
+        return self.quantization.packed_bytes(weight)
 
     def _unquantized(self) -> Iterator[Parameter]:
         dtype, trainable = self.dtype, not self.workload.lora_rank
@@ -124,16 +134,25 @@ class ModelState:
             yield self._entry("weights", each.name, each, each.size * BYTES[each.dtype])
         for weight, layers in self.model.weights.items():
             if self.quantization and weight.name in self.quantized:
-                like = Parameter(weight.name, weight.shape, self.quantization.name, layers, False)
-                size = self.quantization.bytes_of(weight)
-                scales = size - self.packed_bytes(weight) if self.fsdp else 0  # never sharded
-                share, tag, _ = self._entry(
-                    "weights", f"{weight.name} with its scales", like, size - scales
-                )
-                yield share + layers * scales, tag, layers
+                for stored, count in self.quantization.formats_of(weight, layers):
+                    yield self._packed(weight, stored, count)
         if self.model.vision_parameters and not self.workload.text_only:
             tower = Parameter("vision tower", (self.model.vision_parameters,), self.dtype, 1, False)
             yield self._entry("weights", tower.name, tower, tower.size * BYTES[tower.dtype])
+
+    def _packed(self, weight: Weight, stored: Quantization | None, layers: int) -> Entry:
+        """`weight` in those of its layers that store it in one format, or leave it unquantised."""
+        like = Parameter(
+            weight.name, weight.shape, stored.name if stored else self.dtype, layers, False
+        )
+        if not stored:
+            return self._entry("weights", weight.name, like, like.size * BYTES[self.dtype])
+        size = stored.bytes_of(weight)
+        scales = size - stored.packed_bytes(weight) if self.fsdp else 0  # never sharded
+        share, tag, _ = self._entry(
+            "weights", f"{weight.name} with its scales", like, size - scales
+        )
+        return share + layers * scales, tag, layers
 
     def resident(self) -> Iterator[Entry]:
         """The tensors that stay allocated between steps."""

@@ -10,6 +10,7 @@ costs a call.
 from collections.abc import Callable, Sequence
 from math import prod
 
+from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.replay.tensors.ledger import Entry, Shape, Span, Tag
 
 BYTES = {"bool": 1, "bf16": 2, "fp16": 2, "fp32": 4, "int64": 8}
@@ -77,6 +78,11 @@ def scratch(name: str, like: Tensor, count: int = 1) -> Entry:
     return count * prod(shape) * BYTES[dtype], (name, "temporary", shape, dtype), count
 
 
+def workspace(kernel: str, size: int) -> list[Entry]:
+    """The buffer that a kernel takes for itself, if it takes one."""
+    return [(size, (f"{kernel} workspace", "temporary", (size,), "bytes"), 1)] if size else []
+
+
 def released(held: Entry) -> Entry:
     return -held[0], held[1], -held[2]
 
@@ -84,8 +90,8 @@ def released(held: Entry) -> Entry:
 class Tape:
     """The operations of a forward pass, and the entries that they and their backward write."""
 
-    def __init__(self, recording: bool, autocast: str | None) -> None:
-        self.recording, self.autocast = recording, autocast
+    def __init__(self, gpu: Gpu, recording: bool, autocast: str | None) -> None:
+        self.gpu, self.recording, self.autocast = gpu, recording, autocast
         self.entries: list[Entry] = []
         self.nodes: list[Node] = []
         self.cached_casts: dict[str, Tensor] = {}  # autocast's copies of trainable weights

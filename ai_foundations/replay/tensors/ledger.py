@@ -9,7 +9,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from ai_foundations.display.palette import COMPONENT_COLOURS
+from ai_foundations.gpu.components import COMPONENTS
 
 Shape = tuple[int, ...]
 Tag = tuple[str, str, Shape, str]  # a tensor's name, component, shape and dtype
@@ -134,8 +134,8 @@ _NOTHING: dict[str, int] = {}
 
 
 def _add(held: dict[str, int], runs: Iterable[tuple[list[Entry], int]]) -> dict[str, int]:
-    """Bytes by component after playing `runs`, in the palette's order and without zeros."""
-    totals = dict.fromkeys(COMPONENT_COLOURS, 0) | held
+    """Bytes by component after playing `runs`, in their usual order and without zeros."""
+    totals: dict[str, int] = {**dict.fromkeys(COMPONENTS, 0), **held}
     for entries, times in runs:
         for size, tag, _ in entries:
             totals[tag[1]] += times * size

@@ -1,7 +1,17 @@
 """PyTorch's operations, reduced to what each allocates and what it saves for backward."""
 
-from ai_foundations.replay.tensors.autograd import Allocation, Tape, Tensor, entry, scratch
-from ai_foundations.replay.tensors.ledger import Shape
+from math import prod
+
+from ai_foundations.gpu.workspaces import column_sum_bytes
+from ai_foundations.replay.tensors.autograd import (
+    Allocation,
+    Tape,
+    Tensor,
+    entry,
+    scratch,
+    workspace,
+)
+from ai_foundations.replay.tensors.ledger import Entry, Shape
 
 
 def promoted(a: Tensor, b: Tensor) -> str:
@@ -81,6 +91,14 @@ def scale(tape: Tape, x: Tensor, name: str) -> Tensor:
     return tape.record(tape.new(name, x.shape, x.dtype), (x,))
 
 
+def summed_over_tokens(tape: Tape, x: Tensor, vector: Tensor) -> list[Entry]:
+    """The workspace in which backward adds up the gradient of a bias, or of a norm's weight."""
+    if not vector.slot or len(vector.shape) != 1:
+        return []
+    columns = vector.shape[0]
+    return workspace("sum", column_sum_bytes(tape.gpu, prod(x.shape) // columns, columns))
+
+
 def multiply(tape: Tape, a: Tensor, b: Tensor, name: str) -> Tensor:
     """a × b, where `b` may be broadcast. Each one's gradient needs the other."""
     product = tape.new(name, a.shape, promoted(a, b))
@@ -94,8 +112,8 @@ def multiply(tape: Tape, a: Tensor, b: Tensor, name: str) -> Tensor:
             a = tape.record(Tensor(a.name, a.shape, product.dtype), (a,))
         else:
             reformed += 1
-    extra = [scratch(f"gradient inside {name}", product, reformed)] if reformed else ()
-    return tape.record(product, (a, b), saved, extra)
+    extra = [scratch(f"gradient inside {name}", product, reformed)] if reformed else []
+    return tape.record(product, (a, b), saved, extra + summed_over_tokens(tape, product, b))
 
 
 def matmul(tape: Tape, a: Tensor, b: Tensor, name: str, shape: Shape, *bias: Tensor) -> Tensor:
@@ -103,7 +121,8 @@ def matmul(tape: Tape, a: Tensor, b: Tensor, name: str, shape: Shape, *bias: Ten
     before = len(tape.entries)
     product = tape.new(name, shape, a.dtype)
     if tape.recording and (a.slot or b.slot):
-        tape.record(product, (a, b, *bias), (b.slot and a, a.slot and b))
+        extra = summed_over_tokens(tape, product, bias[0]) if bias else ()
+        tape.record(product, (a, b, *bias), (b.slot and a, a.slot and b), extra)
         tape.last_saved = before
     return product
 

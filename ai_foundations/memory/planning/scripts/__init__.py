@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.gpu.kernels import compute_dtype, flash_implementation
 from ai_foundations.memory.planning.methods import effective_batch
 from ai_foundations.replay.models import Model
+from ai_foundations.replay.step.formats import compute_dtype, flash_implementation
 from ai_foundations.replay.step.state import ZERO_BUCKET, quantization_of
 from ai_foundations.replay.workload import (
     ALL_LINEAR,
