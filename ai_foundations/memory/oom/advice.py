@@ -16,6 +16,11 @@ PHASE_TEXT: dict[Phase, str] = {
     "training": "in a training step",
 }
 
+OWN_LIBRARY = (
+    "Keep other libraries off the GPU. TensorFlow and JAX take most of it as they start, unless "
+    "you set `TF_FORCE_GPU_ALLOW_GROWTH=true` or `XLA_PYTHON_CLIENT_PREALLOCATE=false`."
+)
+
 
 class Tip(NamedTuple):
     """A sentence or two of advice. Frameworks or phases of None mean all of them."""
@@ -46,9 +51,7 @@ _TIPS = (
         "Use {monitor} to see who holds the memory. An old notebook kernel is the usual one."),
     Tip(("other_process",), None, None,
         "Stop that process if it is yours, or pick another GPU with `{devices}`."),
-    Tip(("other_process",), _TORCH, None,
-        "If only your process is there, another library in it holds the memory. TensorFlow and "
-        "JAX take most of a GPU when they start."),
+    Tip(("other_process",), _TORCH, None, f"If only your process is there: {OWN_LIBRARY}"),
     Tip(("refused_with_room",), ("xpu",), None,
         "Some Intel GPUs refuse any one tensor over 4 GB. Use a smaller batch, or work in chunks."),
     Tip(("refused_with_room",), ("pytorch",), None,
@@ -68,8 +71,6 @@ _TIPS = (
     Tip(_SHORT_OR_LARGE, _TORCH, ("loading",),
         "Load the weights in 16 bits (`dtype=torch.bfloat16`), or quantise them to 8 or 4 bits. "
         "The batch size does not matter at this stage."),
-    Tip(_SHORT, _TORCH, ("loading",),
-        'Read a checkpoint with `map_location="cpu"`, so that it is not on the GPU twice.'),
     Tip(_SHORT_OR_LARGE, _KERAS, ("loading",),
         'Call `keras.config.set_dtype_policy("bfloat16")` before you load the model, or choose a '
         "smaller one. The batch size does not matter at this stage."),
@@ -94,8 +95,6 @@ _TIPS = (
     Tip(_SHORT_OR_LARGE, _TORCH, ("optimizer",),
         "Train fewer weights with LoRA, or use an optimizer with less state, such as 8-bit AdamW "
         "or Adafactor. A smaller batch does not shrink that state."),
-    Tip(_SHORT, _TORCH, ("optimizer",),
-        "Give AdamW `fused=True` or `foreach=False`, so that its step makes fewer copies."),
     Tip(_SHORT, _TORCH, _STEP,
         "Use a smaller batch, and gradient accumulation to keep the effective batch."),
     Tip(_SHORT, _TORCH, (None, "forward"),

@@ -1,4 +1,4 @@
-"""Finds the cause of an out-of-memory error from its GPU memory figures, and explains it."""
+"""Finds the cause of an out-of-memory error from its GPU memory figures, by the rule of lab 9."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,12 +7,10 @@ from ai_foundations.display.numbers import size_text
 from ai_foundations.gpu.gpus import GIB
 from ai_foundations.memory.oom.patterns import Cause
 
-# A message that lists no processes cannot tell our own CUDA context from somebody else's memory.
+# Every healthy run has a CUDA context and a little cache. Neither is to blame.
 LARGEST_CONTEXT = 3 * GIB // 2
-# Some fragmentation is normal, and a desktop always takes a little. Neither is to blame
-# unless it reaches this share of the GPU.
-_STRANDED_SHARE = 0.03
-_OTHERS_SHARE = 0.10
+_NORMAL_CACHE_SHARE = 0.03
+
 _NEARLY_EMPTY = 0.80
 _NEARLY_FULL = 0.25
 
@@ -28,14 +26,14 @@ HEADLINES: dict[Cause, str] = {
 }
 
 
-class Diagnosis(NamedTuple):
+class OomFinding(NamedTuple):
     cause: Cause
     explanation: str
     headline: str = ""  # where it says more than the cause's own
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuState:
     """A GPU at the moment of a failed request. All sizes are in bytes."""
 
     requested: int
@@ -56,12 +54,18 @@ class Card:
         return max(0, self.capacity - self.left - self.reserved)
 
     @property
-    def foreign(self) -> int:
-        """The part of `outside` that our own CUDA context does not explain."""
-        context = LARGEST_CONTEXT
-        if self.process is not None:
-            context = min(context, max(0, self.process - self.reserved))
-        return 0 if self.capped else max(0, self.outside - context)
+    def suspect_cache(self) -> int:
+        cached = self.reserved - self.allocated
+        return cached if cached >= _NORMAL_CACHE_SHARE * self.capacity else 0
+
+    @property
+    def suspect_outside(self) -> int:
+        return 0 if self.capped else max(0, self.outside - LARGEST_CONTEXT)
+
+    @property
+    def outside_is_ours(self) -> bool:
+        """True when the message shows that this process holds most of what PyTorch does not."""
+        return self.process is not None and 2 * (self.process - self.reserved) > self.outside
 
     @property
     def capped(self) -> bool:
@@ -82,71 +86,73 @@ class Card:
             return max(0, self.allowed - self.reserved)
         return self.left
 
-    def diagnosis(self) -> Diagnosis:
+    @property
+    def shortfall(self) -> int:
+        return self.requested - self.room
+
+    def finding(self) -> OomFinding:
         asked = f"PyTorch asked for {size_text(self.requested)}"
         if self.requested > self.capacity:
-            return Diagnosis(
+            return OomFinding(
                 "too_large",
                 f"{asked} at once, and the GPU has {size_text(self.capacity)}. "
                 "Freeing memory cannot help.",
                 "One request is larger than the whole GPU",
             )
         asked += f" with {'at most ' if self.free is None else ''}{size_text(self.room)} left"
-        if self.allocated + self.requested <= self.capacity and (other := self._avoidable(asked)):
-            return other
-        if min(self.requested, self.left) >= _NEARLY_EMPTY * self.capacity and not self.capped:
-            return Diagnosis(
-                "too_large",
-                f"{asked}. The GPU was nearly empty, so freeing memory would gain little.",
-                "One request needs nearly the whole GPU",
-            )
-        held = f"{asked}, while its tensors held {size_text(self.allocated)}. {self._why_full()}"
-        if self.capped:
-            return Diagnosis("full", held, "This process's share of the GPU is full")
-        is_full = self.left <= _NEARLY_FULL * self.capacity
-        return Diagnosis("full", held, "The GPU is full" if is_full else "")
+        if self.allocated + self.requested > self.capacity:
+            return self._full(asked)
+        return self._refused(asked) or self._larger_suspect(asked) or self._full(asked)
 
-    def _avoidable(self, asked: str) -> Diagnosis | None:
-        """The larger of the cache and other processes is to blame, if it made the difference."""
-        missing, cached = self.requested - self.room, self.reserved - self.allocated
-        normal = self.capacity * _STRANDED_SHARE
-        unseen = min(LARGEST_CONTEXT, self.capacity * _OTHERS_SHARE) if self.free is None else 0
-        if -missing > normal + unseen:
-            return Diagnosis(
+    def _refused(self, asked: str) -> OomFinding | None:
+        """A request that failed though that much was free."""
+        # A message with no free figure does not show the context.
+        unseen = min(LARGEST_CONTEXT, self.capacity // 10) if self.free is None else 0
+        if -self.shortfall > _NORMAL_CACHE_SHARE * self.capacity + unseen:
+            return OomFinding(
                 "refused_with_room",
                 f"{asked}, and the driver refused. Another process may have held the memory, or "
                 "the driver may have a limit of its own.",
             )
-        foreign = self.foreign
-        crowded = foreign >= self.capacity * _OTHERS_SHARE and foreign + cached >= missing
-        if cached >= max(missing, min(GIB, normal)) and not (crowded and foreign > cached):
-            return Diagnosis(
-                "fragmentation",
-                f"{asked}. It also holds {size_text(cached)} that no tensor uses, but that lies "
-                "in gaps between live tensors, each too small.",
-            )
-        if crowded:
-            return Diagnosis(
-                "other_process",
-                f"{asked}. It accounts for only {size_text(self.reserved)}, and another "
-                f"{size_text(self.outside)} of the GPU is in use.",
-                "Something outside PyTorch holds the memory",
+        if self.shortfall <= 0 and self.requested >= _NEARLY_EMPTY * self.capacity:
+            return OomFinding(
+                "too_large",
+                f"{asked}. The GPU was nearly empty, so freeing memory would gain little.",
+                "One request needs nearly the whole GPU",
             )
         return None
 
-    def _why_full(self) -> str:
-        missing, cached = self.requested - self.room, self.reserved - self.allocated
+    def _larger_suspect(self, asked: str) -> OomFinding | None:
+        """The cache or the memory outside PyTorch, if it alone could have covered the shortfall."""
+        cache, outside = self.suspect_cache, self.suspect_outside
+        if max(cache, outside) < max(self.shortfall, 1):
+            return None
+        if cache > outside:
+            return OomFinding(
+                "fragmentation",
+                f"{asked}. It also holds {size_text(cache)} that no tensor uses, but that lies "
+                "in gaps between live tensors, each too small.",
+            )
+        holder = "Another library in this process" if self.outside_is_ours else "Something else"
+        return OomFinding(
+            "other_process",
+            f"{asked}. It accounts for only {size_text(self.reserved)}, and another "
+            f"{size_text(self.outside)} of the GPU is in use.",
+            f"{holder} holds the memory",
+        )
+
+    def _full(self, asked: str) -> OomFinding:
+        held = f"{asked}, while its tensors held {size_text(self.allocated)}."
+        if self.capped:
+            return OomFinding("full", held, "This process's share of the GPU is full")
         if self.spilled:
-            return (
+            spill = (
                 f"It has taken more than the GPU's {size_text(self.capacity)}. On Windows and "
                 "WSL the driver puts the rest in RAM, which is slow, until that runs out too."
             )
-        if self.allocated + self.requested <= self.capacity:
-            if missing <= 0:
-                return "The driver cannot allocate all of the free memory."
-            if cached >= missing:
-                return (
-                    f"Another {size_text(cached)} is lost to fragmentation. Some always is. "
-                    "Recovering it would probably only delay the error."
-                )
-        return "The step needs more than there is."
+            return OomFinding("full", f"{held} {spill}", "The GPU is full")
+        if self.shortfall <= 0:
+            why = "The driver cannot give out the last of its free memory."
+            return OomFinding("full", f"{held} {why}", "The request needs all that was left")
+        is_full = self.left <= _NEARLY_FULL * self.capacity
+        return OomFinding("full", held, "The GPU is full" if is_full else "")

@@ -9,10 +9,10 @@ from ai_foundations.display.numbers import size_text
 from ai_foundations.display.palette import CACHED_COLOUR, IN_USE_COLOUR
 from ai_foundations.display.report import Bars, Bullets, Paragraph, Report, Reported, Section
 from ai_foundations.gpu.gpus import GIB
-from ai_foundations.memory.oom.advice import PHASE_TEXT, advice_for
-from ai_foundations.memory.oom.causes import HEADLINES, LARGEST_CONTEXT, Card, Diagnosis
+from ai_foundations.memory.oom.advice import OWN_LIBRARY, PHASE_TEXT, advice_for
+from ai_foundations.memory.oom.causes import HEADLINES, LARGEST_CONTEXT, GpuState, OomFinding
 from ai_foundations.memory.oom.patterns import PYTORCH, Cause, Wording
-from ai_foundations.memory.oom.tracebacks import Phase
+from ai_foundations.memory.oom.tracebacks import FailedWork, Phase
 
 _BEYOND_ANY_CARD = 512 * GIB
 _COUNTS = ("length", "longest")  # the figures that are tokens, not bytes
@@ -29,12 +29,13 @@ _WITHOUT_FIGURES: dict[Cause, str] = {
 }
 
 
-class Source(NamedTuple):
-    """The form of an error, who raised it, and every figure that it states."""
+class ErrorSource(NamedTuple):
+    """The form of an error, who raised it, every figure that it states, and what was running."""
 
     wording: Wording
     framework: str
     figures: Mapping[str, int]
+    failed_work: FailedWork | None = None
 
     def filled(self, sentences: tuple[str, ...]) -> Iterator[str]:
         """Those of the sentences whose figures are known."""
@@ -60,7 +61,7 @@ class OutOfMemory(Reported):
     process_bytes: int | None = None
     allowed_bytes: int | None = None
     phase: Phase | None = None
-    _source: Source = field(default=Source(PYTORCH, "pytorch", {}), compare=False)
+    _source: ErrorSource = field(default=ErrorSource(PYTORCH, "pytorch", {}), compare=False)
 
     @property
     def cached_bytes(self) -> int | None:
@@ -77,13 +78,13 @@ class OutOfMemory(Reported):
         return max(0, self.capacity_bytes - self.free_bytes - self.reserved_bytes)
 
     @property
-    def _card(self) -> Card | None:
+    def _card(self) -> GpuState | None:
         """The state of the GPU, if PyTorch's allocator gave enough of it."""
         allocated = self.process_bytes if self.allocated_bytes is None else self.allocated_bytes
         requested, capacity = self.requested_bytes, self.capacity_bytes
         if self._source.wording is not PYTORCH or None in (requested, allocated) or not capacity:
             return None
-        return Card(
+        return GpuState(
             requested or 0,
             capacity,
             self.free_bytes,
@@ -112,9 +113,9 @@ class OutOfMemory(Reported):
         return stated
 
     @property
-    def _diagnosis(self) -> Diagnosis:
+    def _finding(self) -> OomFinding:
         if card := self._card:
-            return card.diagnosis()
+            return card.finding()
         cause, source = self._cause_from_few_figures, self._source
         sentences = list(source.filled(source.wording.meaning or _PLAIN_FIGURES))
         if source.wording is PYTORCH:
@@ -123,16 +124,17 @@ class OutOfMemory(Reported):
             sentences.append(_WITHOUT_FIGURES[cause])
         elif not source.wording.meaning and self.capacity_bytes is None:
             sentences.append("The error does not say what else was in memory.")
-        return Diagnosis(cause, " ".join(sentences) or "The message is cut short.")
+        headline = source.wording.headline if cause == source.wording.cause else ""
+        return OomFinding(cause, " ".join(sentences) or "The message is cut short.", headline)
 
     @property
     def cause(self) -> Cause:
-        return self._diagnosis.cause
+        return self._finding.cause
 
     @property
     def explanation(self) -> str:
         when = f" It happened {PHASE_TEXT[self.phase]}." if self.phase else ""
-        return self._diagnosis.explanation + when
+        return self._finding.explanation + when
 
     @property
     def advice(self) -> tuple[str, ...]:
@@ -143,7 +145,32 @@ class OutOfMemory(Reported):
                 f"This process limits itself to {size_text(card.allowed)}. Raise the "
                 "fraction given to `set_per_process_memory_fraction`."
             )
-        return (*first, *advice_for(self.cause, self._source.framework, self.phase))
+        if card and self.cause == "other_process" and card.outside_is_ours:
+            return (OWN_LIBRARY,)
+        framework = self._source.framework
+        usual = advice_for(self.cause, framework, self.phase)
+        if card and self.cause == "full" and 2 * card.requested > card.capacity:
+            # One request is most of the GPU, so its shape matters more than what else is there.
+            usual = list(dict.fromkeys([*advice_for("too_large", framework, self.phase), *usual]))
+        if work := self._failed_work:
+            return (*first, *work.cures, *(() if work.only_cures else usual))
+        if self.cause == "fragmentation" and (work := self._source.failed_work):
+            return (usual[0], *work.cures, *(() if work.only_cures else usual[1:]))
+        return (*first, *usual)
+
+    @property
+    def _failed_work(self) -> FailedWork | None:
+        """The work that the traceback shows, unless the figures or the wording blame another."""
+        is_to_blame = self.cause in ("full", "too_large", "unknown")
+        return (
+            self._source.failed_work if is_to_blame and not self._source.wording.headline else None
+        )
+
+    @property
+    def _headline(self) -> str:
+        if work := self._failed_work:
+            return f"The GPU ran out of memory: {work.finding}"
+        return self._finding.headline or HEADLINES[self.cause]
 
     def to_json(self) -> dict[str, Any]:
         sizes = ("requested", "capacity", "allocated", "reserved", "cached", "free", "outside")
@@ -170,11 +197,10 @@ class OutOfMemory(Reported):
         return [Bars.of_sizes(bars, whole, self.capacity_bytes)]
 
     def _report(self) -> Report:
-        headline = self._diagnosis.headline or HEADLINES[self.cause]
         sections = (
-            Paragraph(f"{headline} (cause: `{self.cause}`)", bold=True),
+            Paragraph(f"{self._headline} (cause: `{self.cause}`)", bold=True),
+            Bullets("What to try", self.advice),
             Paragraph(self.explanation),
             *self._bars(),
-            Bullets("What to try", self.advice),
         )
         return Report(sections, "warning")

@@ -6,22 +6,29 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ai_foundations.memory.oom.diagnosis import OutOfMemory, Source
+from ai_foundations.memory.oom.diagnosis import ErrorSource, OutOfMemory
 from ai_foundations.memory.oom.patterns import BARE_WORDS, LOOKALIKES, WORDINGS, Wording
-from ai_foundations.memory.oom.tracebacks import FRAMEWORK_SIGNS, PHASES, Phase
+from ai_foundations.memory.oom.tracebacks import (
+    FAILED_WORK,
+    FRAMEWORK_SIGNS,
+    PHASES,
+    FailedWork,
+    Phase,
+)
 from ai_foundations.utils.errors import InputError
 
 MAX_TEXT = 16 * 1024**2
 _MAX_MESSAGE = 4000  # characters from the start of an error in which its figures lie
 _MAX_TRACEBACK = 50_000
+_LAST_FRAMES = 4  # a call of a module takes three
 _MAX_ATTEMPTS = 200  # for each wording, from the end of the text
 
 _COLOUR_CODE = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033|\\e|\^\[|␛|#033)?\[[\d;]{1,20}m|\x1b\[[mK]")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _LINE_PREFIXES = (
-    r"\[(?:rank|default)\d{1,6}\]:|\[\d{1,4},\d{1,4}\]<std(?:out|err)>:",  # torchrun, MPI
-    r"\(\w{1,40} pid=\d{1,10}(?:, ip=[\d.]{7,15})?\)",  # Ray, vLLM
-    rf"(?:ERROR|WARNING|INFO) \d\d-\d\d {_TIME} \[?[\w./]{{1,80}}:\d{{1,6}}\]",  # vLLM
+    r"\[?\b(?:rank|default)\d{1,6}\]?:|\[\d{1,4},\d{1,4}\]<std(?:out|err)>:",  # torchrun, MPI
+    r"\(?\b[A-Za-z]\w{0,40} pid=\d{1,10}(?:, ip=[\d.]{7,15})?\)?",  # Ray, vLLM
+    rf"(?:ERROR|WARNING|INFO) \d\d-\d\d {_TIME} \[?[\w./]{{1,80}}:\d{{1,6}}\]?",  # vLLM
     rf"[EWI]\d{{4}} {_TIME} +\d{{1,20}} [\w./]{{1,80}}:\d{{1,6}}\]",  # glog
     rf"\[?\d{{4}}-\d\d-\d\d[T ]{_TIME}Z?\]?(?:[ |:-]{{1,3}}\[?(?:ERROR|INFO)\]?[ |:-]{{0,3}})?",
     r"^(?:[\w.-]{1,40} {1,20}\| | {0,4}\d{1,4}: |E {3})",  # Docker Compose, Slurm, pytest
@@ -40,6 +47,7 @@ _PLACEHOLDERS = {
     "IN": r"(?:,line\d{1,6},|:\d{1,6}[,:]?|(?<=\.py)|(?<=[\da-f]{8}))in(?:[\w<]{1,60}\.){0,3}",
 }
 _TENSORFLOW_BYTES = {"double": 8, "half": 2, "bool": 1}
+_PYTORCH_PROGRAMS = ("pytorch", "rocm", "xpu", "mps")
 _NO_ERROR = (
     "This text holds no out-of-memory error. Paste the whole message with its traceback. "
     "If the run printed much after it, look further up."
@@ -151,6 +159,20 @@ def _phase(context: str) -> Phase | None:
     return next((phase for phase, sign in PHASES.items() if _pattern(sign).search(context)), None)
 
 
+def _failed_work(context: str, framework: str, phase: Phase | None) -> FailedWork | None:
+    last_frames = "".join(_pattern("IN").split(context)[-_LAST_FRAMES:])
+    for work in FAILED_WORK:
+        # Work that names no framework is PyTorch's. A server has options of its own.
+        suits = framework == work.framework if work.framework else framework in _PYTORCH_PROGRAMS
+        if not suits or (work.phases and phase not in work.phases):
+            continue
+        if _pattern(work.sign).search(context):
+            return work
+        if work.line and _pattern(work.line).search(last_frames):
+            return work
+    return None
+
+
 def _read(found: _Found) -> OutOfMemory:
     first = {name: values[0] for name, values in found.figures.items()}
     capacity, free, allocated = map(first.get, ("capacity", "free", "allocated"))
@@ -161,6 +183,9 @@ def _read(found: _Found) -> OutOfMemory:
         reserved = max(allocated, first.get("reserved", allocated + first.get("cached", 0)))
     own_traceback = found.before.rpartition("traceback(mostrecentcalllast)")[2]
     context = own_traceback + found.message.partition("traceback(")[0]
+    framework, phase = _framework(found.wording, context), _phase(context)
+    # llama.cpp prints no traceback, and its earlier lines name every buffer that it did get.
+    shown = found.message if framework == "llama.cpp" else context
     return OutOfMemory(
         requested_bytes=first.get("requested"),
         capacity_bytes=capacity,
@@ -169,8 +194,8 @@ def _read(found: _Found) -> OutOfMemory:
         reserved_bytes=reserved,
         process_bytes=_own_bytes(found.figures, reserved or 0, (capacity or 0) - (free or 0)),
         allowed_bytes=first.get("allowed"),
-        phase=_phase(context),
-        _source=Source(found.wording, _framework(found.wording, context), first),
+        phase=phase,
+        _source=ErrorSource(found.wording, framework, first, _failed_work(shown, framework, phase)),
     )
 
 

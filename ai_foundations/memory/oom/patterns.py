@@ -25,7 +25,7 @@ Cause = Literal[
 
 TORCH = ("vllm", "xpu", "rocm", "pytorch")
 XLA = ("vllm", "pytorch_xla", "tpu", "jax", "tensorflow", "jax")
-ANY = ("vllm", "xpu", "rocm", "pytorch", "jax", "tensorflow", "other")
+ANY = ("vllm", "llama.cpp", "xpu", "rocm", "pytorch", "jax", "tensorflow", "other")
 
 
 class Evidence(IntEnum):
@@ -46,6 +46,7 @@ class Wording:
     needs: the figures without which it counts as cut short.
     frameworks: who may have raised it. The last is assumed if the text shows none of the others.
     cause: what the words alone say. Figures can overrule it.
+    headline: what to say first, where the cause's own headline would claim too much.
     meaning, advice: sentences for this form. One that quotes a missing figure is left out.
     """
 
@@ -54,13 +55,14 @@ class Wording:
     needs: tuple[str, ...] = ()
     frameworks: tuple[str, ...] = ANY
     cause: Cause = "unknown"
+    headline: str = ""
     meaning: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
     evidence: Evidence = Evidence.CLEAR
 
 
 PYTORCH = Wording(
-    "tried to allocate|would exceed allowed memory",
+    "(?<!you)tried to allocate|would exceed allowed memory",
     {
         "requested": "tried to allocate SIZE|requested : SIZE",
         "capacity": "total capaci?ty of SIZE|SIZE total capaci?ty|device limit : SIZE",
@@ -113,18 +115,19 @@ _PYTORCH = (
         frameworks=TORCH,
         cause="full",
         meaning=("The quantised weights do not fit in the GPU's free memory.",),
+        advice=("Use 4 bits if these are 8, or else a smaller model or a larger GPU.",),
     ),
 )
 
 
 _VLLM = (
     Wording(
-        r"max seq len \(\d{1,12}\) ,? (?:is larger than the max|\(? [\d.]{1,12} gi?b kv cache)",
+        r"max seq len \(?\d{1,12}\)? ,? (?:is larger than the max|\(? [\d.]{1,12} gi?b kv cache)",
         {
-            "length": r"max seq len \(COUNT\)",
-            "longest": r"stored in kv cache \(COUNT\)|maximum model length is COUNT",
-            "needed": "SIZE kv cache is needed",
-            "available": r"available kv cache memory \(SIZE",
+            "length": r"max seq len \(?COUNT",
+            "longest": r"stored in kv cache \(?COUNT|maximum model length is COUNT",
+            "needed": r"[,(] GIB gi?b kv cache is needed",
+            "available": r"available kv cache memory \(?SIZE",
         },
         frameworks=("vllm",),
         cause="kv_cache",
@@ -142,11 +145,11 @@ _VLLM = (
         meaning=("The weights and a trial step used all of vLLM's share of the GPU.",),
     ),
     Wording(
-        r"free memory on device [\w:]{0,12} \(",
+        r"free memory on device [\w:]{0,12} \(? [\d.]{1,12} /",
         {
-            "free": r"\(GIB/",
-            "capacity": r"/ SIZE\) on startup",
-            "needed": r"utilization \([\d.]{1,12}, GIB",
+            "free": r"(?:\(|cuda:\d|device) GIB/",
+            "capacity": r"/ SIZE\)? on startup",
+            "needed": r"utilization \(?[\d.]{1,12}, GIB",
         },
         frameworks=("vllm",),
         cause="other_process",
@@ -203,7 +206,8 @@ _JAX_AND_TENSORFLOW = (
         rf"ran out of memory trying to allocate (?={_NOT_A_FAILURE})",
         {"requested": _XLA_REQUEST},
         frameworks=("jax", "tensorflow"),
-        meaning=("This is only a warning: a faster method found no room, and the run went on.",),
+        headline="This is only a warning, and the run went on",
+        meaning=("A faster method found no room, so a slower one was used.",),
         evidence=Evidence.HINT,
     ),
     Wording(
@@ -224,13 +228,12 @@ _JAX_AND_TENSORFLOW = (
 _HOST_REQUEST = {
     "requested": "(?:to allocate|allocating|to mmap|to alloc) SIZE|alloc of size BYTES",
 }
-_KILLED = (
-    "The process was killed from outside. Most often the system does that because RAM ran out, "
-    "but a time limit or a person can do it too.",
-)
+_KILLED = ("The system does that when RAM runs out. So can a time limit or a person.",)
+_KILLED_HEADLINE = "The process was killed, most likely because the computer's RAM ran out"
 _HOST = (
     Wording(
-        "defaultcpuallocator :|unable to allocate [\\d.]{1,12} [kmgtpe]ib for an array"
+        "defaultcpuallocator :|memory : you tried to allocate"
+        "|unable to allocate [\\d.]{1,12} [kmgtpe]ib for an array"
         r"|unable to mmap \d{1,20} bytes .{0,300}? cannot allocate memory"
         r"|(?:exhausted|internal) : (?:error .{0,60})? out of memory allocating"
         r"|alloc of size \d{1,20} failed|failed to alloc \d{1,20} bytes on host"
@@ -256,6 +259,7 @@ _HOST = (
         r"|unable to allocate shared memory|killed by signal : bus error",
         frameworks=("pytorch",),
         cause="host_memory",
+        headline="The computer's shared memory is full, not the GPU",
         meaning=("Workers pass batches through shared memory (`/dev/shm`), and that is full.",),
         advice=("In Docker, start the container with `--shm-size=8g`. Or set `num_workers=0`.",),
     ),
@@ -282,13 +286,15 @@ _HOST = (
         r"|exit(?:ed with)? (?:code|status) [:=]? (?:-9|137)(?!\d)"
         r"|return code = -9",
         cause="host_memory",
+        headline=_KILLED_HEADLINE,
         meaning=_KILLED,
         evidence=Evidence.KILL,
     ),
     Wording(
         r"dataloader worker \(pid\(s\) [\d,]{1,200}\) exited unexpectedly",
         frameworks=("pytorch",),
-        meaning=("A worker of the `DataLoader` died. A lack of RAM is one of several reasons.",),
+        headline="A worker of the `DataLoader` died, and the error does not say why",
+        meaning=("A lack of RAM is one of several reasons.",),
         advice=("Run with `num_workers=0`. That uses less RAM, and shows any other error.",),
         evidence=Evidence.HINT,
     ),
@@ -296,21 +302,34 @@ _HOST = (
         r"tcmalloc : large alloc|allocation of \d{1,20} exceeds 10% of (?:free)? system memory",
         {"requested": "(?:large alloc|allocation of) BYTES"},
         cause="host_memory",
-        meaning=(
-            "This is only a warning of a large request for RAM. If the run stopped soon after it "
-            "with no error, RAM probably ran out.",
-        ),
+        headline="This is only a warning of a large request for RAM",
+        meaning=("If the run stopped soon after it with no error, RAM probably ran out.",),
         evidence=Evidence.HINT,
     ),
     Wording(
         "appears to have died|kernel (?:died|crashed)|session crashed for an unknown",
-        meaning=("The notebook's kernel died, most often for lack of RAM.",),
+        headline="The notebook's kernel died, and the message does not say why",
+        meaning=("Most often that is for lack of RAM.",),
         advice=("Run it again and watch the RAM. If that fills up, load less data at once.",),
         evidence=Evidence.HINT,
     ),
 )
 
 _OTHER_LIBRARIES = (
+    Wording(
+        r"allocating [\d.]{1,12} mi?b on device \d{1,3} : (?:cuda|hip)malloc failed"
+        r"|ggml_vulkan : device memory allocation of size|llama runner .{0,80}? out of memory",
+        {"requested": "allocating SIZE|allocation of size BYTES"},
+        frameworks=("llama.cpp",),
+        cause="full",
+    ),
+    Wording(
+        r"(?:unable|failed) to allocate (?:cuda|rocm|vulkan)\d{1,3} buffer",
+        {"requested": "buffer of size BYTES"},
+        frameworks=("llama.cpp",),
+        cause="full",
+        evidence=Evidence.VAGUE,
+    ),
     Wording(
         r"out of memory allocating [\d,]{1,26} bytes \(allocated so far"
         r"|could not allocate tensor with|allocate memory for requested buffer",
@@ -319,9 +338,9 @@ _OTHER_LIBRARIES = (
         cause="full",
     ),
     Wording(
-        r"failed to cuda \w{0,6}alloc (?:async)? \d|allocating [\d.]{1,12} mi?b on device"
+        r"failed to cuda \w{0,6}alloc (?:async)? \d"
         r"|failed to allocate [\d.]{1,12} [kmg]i?b? \(\d{1,20} b",
-        {"requested": r"(?:alloc (?:async)?|allocating|\() SIZE"},
+        {"requested": r"(?:alloc (?:async)?|\() SIZE"},
     ),
     Wording(
         "(?:blas|dnn|fft|solver|sparse|miopen)_?(?:status)?_?alloc_?failed|dnn_status_\\w{0,30}"
@@ -341,16 +360,18 @@ _OTHER_LIBRARIES = (
         "cu(?:blas|dnn)_status_not_initialized|unable to find a valid cudnn algorithm"
         "|failed to get convolution algorithm|could not create cudnn handle"
         "|failed to determine best cudnn convolution algorithm|dnn library initialization failed",
+        headline="cuBLAS or cuDNN could not start its work, perhaps for lack of memory",
         meaning=(
-            "cuBLAS or cuDNN could not start its work. A full GPU is a common reason. So are "
-            "versions that do not match, and an index out of range in an earlier step.",
+            "A full GPU is a common reason. So are versions that do not match, and an index out "
+            "of range in an earlier step.",
         ),
         evidence=Evidence.HINT,
     ),
     Wording(
         "(?:pi|ur_result)_error_out_of_(?:resources|host_memory)",
         frameworks=("xpu",),
-        meaning=("Intel's driver ran out of a resource. That is often memory, on the GPU or RAM.",),
+        headline="Intel's driver ran out of a resource, perhaps memory",
+        meaning=("That can be the GPU's memory, or RAM.",),
         evidence=Evidence.HINT,
     ),
 )
@@ -364,6 +385,7 @@ BARE_WORDS = (
     Wording(
         r"(?m)(?:^ *|[\d\]] *)Killed(?:: 9)?(?:  | *\r?$)|zsh: killed",
         cause="host_memory",
+        headline=_KILLED_HEADLINE,
         meaning=_KILLED,
     ),
     Wording(

@@ -1,8 +1,9 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ai_foundations.memory import explain_oom
+from solutions.lab09_out_of_memory import likely_cause
 from tests.memory.oom.messages import OTHERS, newer, older
 
 
@@ -64,7 +65,11 @@ CASES = {
     ),
     "nearly the whole of an empty GPU": (
         older("15.50 GiB", "15.00 GiB", "0.50 GiB", "0.50 GiB"),
-        "too_large",
+        "full",
+    ),
+    "two suspects, of which neither is enough alone": (
+        older("4.00 GiB", "200.00 MiB", "9.50 GiB", "12.00 GiB"),
+        "full",
     ),
     "a spill with a large cache": (older("1.00 GiB", "0 bytes", "17 GiB", "22 GiB"), "full"),
 }
@@ -109,12 +114,34 @@ def test_no_cause_is_named_that_the_figures_contradict(requested, free, allocate
         "too_large": requested > max(free, card * 0.75),
         "full": requested <= card and requested > free - card * 0.05,
         "fragmentation": cached > 0 and requested <= min(free + cached, card - allocated),
-        "other_process": outside > card * 0.1 and allocated + requested <= card,
+        "other_process": outside > 1536 and allocated + requested <= card,
         "refused_with_room": requested < free,
     }
     assert holds[error.cause]
     assert free <= card / 4 or "The GPU is full" not in str(error)
     assert error.advice
+
+
+@given(
+    st.sampled_from([4096, 16_384, 81_920]),
+    st.lists(st.floats(0, 1), min_size=3, max_size=3).map(sorted),
+    st.floats(0, 1),
+)
+@settings(max_examples=300)
+def test_the_cause_is_that_of_the_rule_in_lab_9(card, cuts, share):
+    allocated, reserved, taken = (int(cut * card) for cut in cuts)
+    free, cached, outside = card - taken, reserved - allocated, taken - reserved
+    requested = free + 1 + int(share**3 * card)
+    text = older(*(f"{n} MiB" for n in (requested, free, allocated, reserved)))
+    suspects = (cached if cached >= 0.03 * card else 0, max(0, outside - 1536))
+    error = explain_oom(text.replace("16.00 GiB total", f"{card} MiB total"))
+    assert error.cause == likely_cause(requested, card, free, *suspects)
+
+
+def test_memory_that_this_process_holds_outside_pytorch_is_not_blamed_on_another():
+    error = explain_oom(newer("2.00 GiB", "1.00 GiB", "3.00 GiB"))
+    assert error.cause == "other_process"
+    assert "TF_FORCE_GPU_ALLOW_GROWTH" in error.advice[0] and "nvidia-smi" not in str(error)
 
 
 @given(requested=st.integers(1, 20 * 1024), free=SIZES)
@@ -167,6 +194,60 @@ def test_the_traceback_gives_the_phase_and_its_advice(phase, style):
     advice = " ".join(error.advice)
     assert error.phase == phase and words in advice
     assert ("accumulation" in advice) == (phase in ("forward", "backward", None))
+
+
+EVALUATION = ("trainer.py", "evaluation_loop")
+LOSS = ("torch/nn/functional.py", "cross_entropy")
+# Frames, the setting that cures them, and advice that would not help.
+CURES = [
+    ([TRAIN, EVALUATION, ("utils.py", "nested_concat")], "prediction_loss_only", "eval_batch_size"),
+    ([TRAIN, EVALUATION, FORWARD, LOSS], "eval_batch_size", "accumulation"),
+    ([("torch/optim/optimizer.py", "load_state_dict")], "map_location", "quantise"),
+    ([("torch/serialization.py", "default_restore_location")], "map_location", "quantise"),
+    ([("other.py", "prepare_model_for_kbit_training")], "prepare_model_for_kbit", "quantise"),
+    ([TRAIN, ("torch/optim/adam.py", "_multi_tensor_adam")], "fused=True", "accumulation"),
+    ([TRAIN, ("torch/optim/adam.py", "_init_group")], "8-bit", "fused=True"),
+    ([TRAIN, FORWARD, ("llama.py", "eager_attention_forward")], "sdpa", "map_location"),
+    ([TRAIN, FORWARD, LOSS], "chunks", "sdpa"),
+    ([("distributed.py", "_ddp_init_helper")], "FSDP", "accumulation"),
+    ([TRAIN, ("copy.py", "deepcopy")], ".cpu()", "accumulation"),
+    ([("autoencoder_kl.py", "_decode"), FORWARD], "enable_tiling", "accumulation"),
+    ([("vllm/runner.py", "capture_model"), FORWARD], "--enforce-eager", "accumulation"),
+]
+
+
+@pytest.mark.parametrize("style", [python_frames, colab_frames])
+@pytest.mark.parametrize(("frames", "cure", "useless"), CURES)
+def test_the_work_that_failed_gives_the_first_cure(frames, cure, useless, style):
+    advice = explain_oom(style(frames) + newer()).advice
+    assert cure in advice[0]
+    assert useless not in " ".join(advice)
+
+
+def test_a_line_near_an_outer_frame_is_not_taken_for_the_failing_one():
+    head = "/lib/model.py in forward(self)\n---> 12 x = y\n     13 logits = self.lm_head(x)\n"
+    assert "vocabulary" in explain_oom(head + colab_frames([FORWARD] * 3) + newer()).advice[0]
+    assert "vocabulary" not in explain_oom(head + colab_frames([FORWARD] * 9) + newer()).advice[0]
+
+
+def test_a_neighbour_comes_before_the_work_that_failed():
+    text = python_frames([FORWARD, LOSS]) + CASES["a listed neighbour"][0]
+    assert "nvidia-smi" in explain_oom(text).advice[0]
+
+
+@pytest.mark.parametrize(
+    ("then", "cure"),
+    [
+        ("llama_model_load: error loading model: unable to allocate CUDA0 buffer", "-ngl"),
+        ("llama_kv_cache_init: failed to allocate buffer for kv cache", "--ctx-size"),
+        ("graph_reserve: failed to allocate compute buffers", "--ubatch-size"),
+    ],
+)
+def test_llama_cpp_is_told_which_of_its_options_to_lower(then, cure):
+    first = "ggml_backend_alloc_buffer: allocating 9000.00 MiB on device 0: cudaMalloc failed"
+    error = explain_oom(f"{first}: out of memory\n{then}")
+    assert (error.cause, error.requested_bytes) == ("full", 9000 * 1024**2)
+    assert cure in error.advice[0]
 
 
 def test_an_exception_brings_its_own_traceback():

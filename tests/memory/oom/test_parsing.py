@@ -138,7 +138,7 @@ def test_other_errors_get_their_cause_request_and_advice(name):
     text, cause, requested, words = OTHERS[name]
     error = explain_oom(text)
     assert (error.cause, error.requested_bytes) == (cause, requested)
-    assert words in " ".join([error.explanation, *error.advice])
+    assert words in " ".join(str(error).split())
     if len(text) > 60:
         assert explain_oom(each_line(text, "[rank1]: \x1b[31m")).to_json() == error.to_json()
 
@@ -148,6 +148,47 @@ def test_figures_that_the_message_lacks_are_null():
     assert [key for key in answer if key.endswith("_bytes") and answer[key] is not None] == [
         "requested_bytes"
     ]
+
+
+VLLM = (
+    "(EngineCore_0 pid=7) ERROR 03-04 05:06:07 [core.py:88] ValueError: To serve at least one "
+    "request with the model's max seq len (131072), (16.00 GiB KV cache is needed, which is larger "
+    "than the available KV cache memory (4.25 GiB). Based on the available memory, the estimated "
+    "maximum model length is 34816."
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        VLLM,
+        "The model's max seq len (32768) is larger than the maximum number of tokens that can be "
+        "stored in KV cache (11216).",
+        "Free memory on device cuda:0 (3.2/23.6 GiB) on startup is less than desired GPU memory "
+        "utilization (0.9, 21.2 GiB).",
+    ],
+)
+def test_vllms_errors_are_the_same_when_quoted_with_no_brackets(text):
+    quoted = each_line(text.translate(dict.fromkeys(b"()[]")), "| ")
+    assert explain_oom(quoted).to_json() == explain_oom(text).to_json()
+    assert explain_oom(quoted).cause in ("kv_cache", "other_process")
+
+
+def test_vllms_longest_length_is_the_first_cure():
+    assert "34816" in explain_oom(VLLM).advice[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "requested"),
+    [
+        ("RuntimeError: $ Torch: not enough memory: you tried to allocate 12GB.", 12 * GIB),
+        ("RuntimeError: not enough memory: you tried to allocate 4096 bytes.", 4096),
+        ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 4096 bytes.", 4096),
+    ],
+)
+def test_an_old_pytorchs_lack_of_ram_is_not_the_gpus(text, requested):
+    error = explain_oom(text)
+    assert (error.cause, error.requested_bytes) == ("host_memory", requested)
 
 
 @pytest.mark.parametrize(
