@@ -35,6 +35,11 @@ SWITCHES = {"full_training": OneOf(*SWITCH), "gradient_checkpointing": OneOf(*SW
 VOCABULARY = Whole(1000, 300_000)
 PARAMETERS = {"num_params": Whole(10**6, 10**11), "num_trainable_params": Whole(10**5, 10**11)}
 PRICES = {"L4": 2, "A100 40GB": 4, "H100": 7}
+# The lesson states these budgets. No mark rests on the estimator's verdict, which may be corrected.
+T4_BUDGET_GB, CLUSTER_BUDGET_GB = 12.5, 67.7
+ROOM_GB = {"L4": 16, "A100 40GB": 31, "H100": 67}
+WEIGHTS_GB = {None: 61, "int8": 32, "int4": 18}
+CACHE_GB = {"bf16": 1, "fp8": 0.5}
 SAVINGS = {"checkpointing": SWITCH, "chunked_loss": SWITCH}
 SPLITS = {"batch_size": range(1, 49), "grad_accumulation": range(1, 49)}
 FROZEN: Settings = {
@@ -230,7 +235,8 @@ def promise_is_kept(plan: Plan) -> str | None:
 def update_of(sequences: int) -> Check:
     def objection(plan: Plan) -> str | None:
         seen = plan.get("gpus", 1) * plan["batch_size"] * plan["grad_accumulation"]
-        how = f"{'`gpus` × ' * ('gpus' in plan)}`batch_size` × `grad_accumulation`"
+        factors = [key for key in ("gpus", "batch_size", "grad_accumulation") if key in plan]
+        how = " × ".join(f"`{key}`" for key in factors)
         message = f"Each update sees {how} sequences. Yours sees {seen}, and must see {sequences}."
         return None if seen == sequences else message
 
@@ -242,21 +248,24 @@ def largest_of(parts: dict[str, int]) -> str:
     return f"the {part}, at {parts[part] / GB:.1f} GB"
 
 
+def peak_beside(step: "memory.Estimate", budget_gb: float) -> str:
+    return f"This step peaks at {step.peak_bytes / GB:.2f} GB, and your budget is {budget_gb} GB."
+
+
 def too_large_for_a_t4(plan: Plan) -> str | None:
     step = memory.estimate("gemma-3-4b", gpu="T4", seq_len=2048, text_only=True, **plan)
-    assert step.verdict
-    if step.verdict.fits:
+    if step.peak_bytes <= T4_BUDGET_GB * GB:
         return None
-    parts = {**step.components, "memory for unfused attention": step.verdict.fallback_bytes}
+    parts = dict(step.components)
     if plan["quantization"]:
         del parts["weights"]
-    return f"{step.verdict.message} The largest part that can still shrink is {largest_of(parts)}."
+    over = peak_beside(step, T4_BUDGET_GB)
+    return f"{over} The largest part that can still shrink is {largest_of(parts)}."
 
 
 def too_large_for_the_cluster(plan: Plan) -> str | None:
     step = memory.estimate("llama-3.1-8b", gpu="H100", seq_len=8192, precision="mixed", **plan)
-    assert step.verdict
-    if step.verdict.fits:
+    if step.peak_bytes <= CLUSTER_BUDGET_GB * GB:
         return None
     state = sum(step.components.get(part, 0) for part in ("weights", "gradients", "optimizer"))
     if plan["gpus"] == 1:
@@ -270,7 +279,7 @@ def too_large_for_the_cluster(plan: Plan) -> str | None:
     can_shrink = plan["batch_size"] > 1 or not (plan["checkpointing"] and plan["chunked_loss"])
     if can_shrink and any(unsplit.values()):
         found += f" The largest part that ZeRO cannot split is {largest_of(unsplit)}."
-    return f"{step.verdict.message} {found}"
+    return f"{peak_beside(step, CLUSTER_BUDGET_GB)} {found}"
 
 
 def overflows(plan: Plan) -> str | None:
@@ -289,12 +298,12 @@ def too_many_cards(plan: Plan) -> str | None:
 
 
 def too_few_users(plan: Plan) -> str | None:
-    formats = {key: plan[key] for key in ("gpus", "quantization", "cache_dtype")}
-    each = memory.serve("qwen3-32b", plan["gpu"], seq_len=4096, **formats).max_sequences
+    room = plan["gpus"] * ROOM_GB[plan["gpu"]] - WEIGHTS_GB[plan["quantization"]]
+    each = max(0, int(room / CACHE_GB[plan["cache_dtype"]]))
     if each * plan["copies"] >= 100:
         return None
     if not each:
-        why = "The weights and the working memory leave no room for a user's cache."
+        why = "The weights leave no room for a user's cache."
     elif plan["quantization"] and plan["cache_dtype"] == "fp8":
         why = "The formats are as small as they may be, so you need more or larger cards."
     else:
@@ -305,7 +314,7 @@ def too_few_users(plan: Plan) -> str | None:
 def over_budget(plan: Plan) -> str | None:
     price = PRICES[plan["gpu"]] * plan["gpus"] * plan["copies"]
     why = f"It holds everyone, but costs {price} credits an hour, and you have 14."
-    nudge = "Every card needs its own working memory, and every copy its own weights."
+    nudge = "Compare the room that a credit buys. Every copy needs its own weights."
     return f"{why} {nudge}" if price > 14 else None
 
 
@@ -431,7 +440,7 @@ EXERCISES = [
         settings=CLUSTER,
         defaults=first_of(CLUSTER),
         hints=[
-            "Find a floor to aim for: 8 billion parameters at 16 bytes each, on cards of 79 GB.",
+            "Find a floor to aim for: 8 billion parameters at 16 bytes each, in 67.7 GB a card.",
             "Only the highest ZeRO stage splits all of the state. Nothing splits the activations "
             "or the logits, so make both as small as you can, and accumulate up to 48.",
         ],
@@ -449,8 +458,7 @@ EXERCISES = [
         settings={"gpu": tuple(PRICES), **HOSTING},
         defaults=first_of(HOSTING),
         hints=[
-            "List what 14 credits can rent of each card. Which gives the most memory once every "
-            "card has paid for its working memory?",
+            "List what 14 credits can rent of each card. Which gives the most room?",
             "The dearest card is the best buy. At 16 bits the weights take 61 GB and 100 users "
             "take 100, so one of the two has to shrink.",
         ],
