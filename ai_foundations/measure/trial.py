@@ -61,18 +61,19 @@ class Trial:
 
     def has_made(self, *sizes: int) -> bool:
         """Whether the measured block has so far made a tensor of one of these sizes in bytes."""
-        steps = {after - before for before, after in pairwise(self.gpu.timeline)}
+        steps = {after - before for before, after in pairwise(self.gpu.tensor_timeline)}
         return any(0 <= step - size < _BLOCK_BYTES for step in steps for size in sizes)
 
     def _read_figures(self) -> None:
+        """Only tensors count. At an exercise's small sizes, cuBLAS's workspace would hide them."""
         gpu, lines = self.gpu, dict[tuple[str, int], list[Any]]()
         for held in gpu.holders:
-            if held.line and (place := (held.file, held.line)) != self._caller:
+            if held.tensors and held.line and (place := (held.file, held.line)) != self._caller:
                 line = lines.setdefault(place, [0, 0, held.largest, held.code[:200]])
                 line[:2] = line[0] + held.num_bytes, line[1] + held.tensors
         self.figures.update(
-            peak_bytes=gpu.peak_bytes,
-            timeline=highs(gpu.timeline, _TIMELINE_POINTS),
+            peak_bytes=max(gpu.tensor_timeline),
+            timeline=highs(gpu.tensor_timeline, _TIMELINE_POINTS),
             lines=sorted(lines.values(), reverse=True)[:_LINES_KEPT],
             flops=gpu.flops,
             cpu_flops=gpu.cpu_flops,

@@ -59,11 +59,11 @@ def merge(answer: Any, trial: Trial, inputs: int, outputs: int, rank: int) -> Re
     a, b = (nn.Parameter(torch.randn(shape).cuda()) for shape in [(rank, inputs), (outputs, rank)])
     with trial.measure(a=a, b=b):
         answer(weight, a, b, 12 / rank)
-        is_alone = trial.gpu.peak_bytes < 2.5 * weight.nbytes
+        is_alone = max(trial.gpu.tensor_timeline) < 2.5 * weight.nbytes
         trial.sign("one extra", is_alone and trial.has_made(weight.nbytes))
         trial.sign("full size", trial.has_made(weight.nbytes))
-        made = [after - before for before, after in pairwise(trial.gpu.timeline)]
-        is_crowded = trial.gpu.peak_bytes > 1.7 * weight.nbytes
+        made = [after - before for before, after in pairwise(trial.gpu.tensor_timeline)]
+        is_crowded = max(trial.gpu.tensor_timeline) > 1.7 * weight.nbytes
         trial.sign("large pieces", is_crowded and max(made, default=0) < weight.nbytes)
     trial.require(not torch.equal(weight.cpu(), before), "`weight` has not changed.")
     trial.require(not weight.requires_grad, "`weight` now needs a gradient.")
@@ -121,11 +121,11 @@ def linear_4bit(answer: Any, trial: Trial, narrow: int, wide: int, layers: int) 
     x = torch.randn(2, 2, narrow).cuda().requires_grad_()
     output_grad = torch.randn(2, 2, narrow).cuda()
     with trial.measure(x=x, weights=weights):
-        output, before = x, torch.cuda.memory_allocated()
+        output, before = x, trial.gpu.tensor_timeline[-1]
         for packed, scales in weights:
             output = answer(output, packed, scales)
             trial.require(torch.is_tensor(output), "It must return a tensor.")
-        kept = torch.cuda.memory_allocated() - before
+        kept = trial.gpu.tensor_timeline[-1] - before
         trial.sign("floats kept", kept >= 4 * narrow * wide * layers)
         trial.sign("codes kept", 1 <= kept / (narrow * wide * layers) < 2)
         trial.require(output.requires_grad, "The output has no graph.")

@@ -36,7 +36,7 @@ def online_softmax(
     def blocks() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         for scores, values in pairs:
             yield scores.contiguous().cuda(), values.contiguous().cuda()
-        trial.sign("blocks kept", torch.cuda.memory_allocated() >= all_scores.nbytes)
+        trial.sign("blocks kept", trial.gpu.tensor_timeline[-1] >= all_scores.nbytes)
 
     with trial.measure():
         output = answer(blocks())
