@@ -1,31 +1,13 @@
 """`ai-foundations dry-run`"""
 
-import os
+import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 import click
 
-from ai_foundations.cli.workload import emit, json_option
-from ai_foundations.virtual.script import dry_run
-
-_STDOUT, _STDERR = 1, 2
-
-
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """Also that of C libraries and child processes."""
-    saved = os.dup(_STDOUT)
-    os.dup2(_STDERR, _STDOUT)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, _STDOUT)
-        os.close(saved)
+from ai_foundations.cli.workload import json_option
+from ai_foundations.virtual.process import dry_run_apart
 
 
 @click.command("dry-run", context_settings={"allow_interspersed_args": False})
@@ -43,8 +25,8 @@ def _output_to_stderr() -> Iterator[None]:
 def command(gpu: str, steps: int, as_json: bool, script: Path, args: tuple[str, ...]) -> None:
     """Run a PyTorch script on a virtual GPU, and see whether it fits.
 
-    Everything after SCRIPT is passed to the script.
+    Everything after SCRIPT is passed to the script. Your files stay as they are, and nothing is
+    uploaded.
     """
-    with _output_to_stderr() if as_json else nullcontext():
-        result = dry_run(script, args, gpu, steps)
-    emit(result, as_json)
+    report = dry_run_apart(script, args, gpu, steps, output=sys.stderr if as_json else sys.stdout)
+    click.echo(json.dumps(report["json"], indent=2) if as_json else report["text"])

@@ -1,4 +1,4 @@
-"""Patches transformers, accelerate, PEFT and safetensors for the virtual GPU, on import."""
+"""Patches transformers, accelerate and PEFT for the virtual GPU, on import."""
 
 import os
 import sys
@@ -8,10 +8,8 @@ from typing import Any
 from unittest.mock import patch
 
 from ai_foundations.virtual.cuda_api import refusal
-from ai_foundations.virtual.devices import names_gpu
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.pretrained import Pretrained
-from ai_foundations.virtual.saving import Checkpoints
 from ai_foundations.virtual.tracer import Tracer
 
 
@@ -60,19 +58,7 @@ def _restore_settings(before: dict[str, str]) -> None:
     os.environ.update({k: v for k, v in before.items() if k.startswith("ACCELERATE_")})
 
 
-def _unless_made_up(checkpoints: Checkpoints, tensors_of: Callable[[Any], Any]) -> Any:
-    def call(save: Any, *args: Any, **kwargs: Any) -> Any:
-        saved = args[0] if args else next(iter(kwargs.values()))
-        return None if checkpoints.skips(tensors_of(saved)) else save(*args, **kwargs)
-
-    return call
-
-
-def _trainer(patches: Patches, checkpoints: Checkpoints, module: Any) -> None:
-    skip = _unless_made_up(checkpoints, lambda trainer: trainer.model.parameters())
-    for name in ("_save_checkpoint", "save_model", "push_to_hub", "_load_best_model"):
-        patches.wrap(module.Trainer, name, skip)
-
+def _trainer(patches: Patches, module: Any) -> None:
     def create_optimizer(create: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         name = trainer.args.optim.value
         if any(sign in name for sign in ("8bit", "4bit", "paged", "bnb")):
@@ -82,29 +68,12 @@ def _trainer(patches: Patches, checkpoints: Checkpoints, module: Any) -> None:
     patches.wrap(module.Trainer, "create_optimizer", create_optimizer)
 
 
-def _safetensors(patches: Patches, checkpoints: Checkpoints, module: Any) -> None:
-    def load_file(load: Any, filename: Any, device: Any = "cpu", **options: Any) -> Any:
-        tensors = load(filename, **options)
-        return {name: x.cuda() for name, x in tensors.items()} if names_gpu(device) else tensors
-
-    patches.wrap(module, "save_file", _unless_made_up(checkpoints, lambda x: x.values()))
-    patches.wrap(module, "load_file", load_file)
-
-
-def patch_libraries(patches: Patches, tracer: Tracer, checkpoints: Checkpoints) -> None:
-    def saving(owner: Any) -> None:
-        skip = _unless_made_up(checkpoints, lambda model: model.parameters())
-        for name in ("save_pretrained", "push_to_hub"):
-            patches.wrap(owner, name, skip)
-
+def patch_libraries(patches: Patches, tracer: Tracer) -> None:
     patches.callback(_restore_settings, dict(os.environ))
     changes: dict[str, Callable[[Any], None]] = {
         "accelerate.state": partial(_own_accelerator, patches),
         "peft.import_utils": partial(_peft_checks, patches, tracer),
-        "peft.peft_model": lambda module: saving(module.PeftModel),
-        "safetensors.torch": partial(_safetensors, patches, checkpoints),
-        "transformers.modeling_utils": lambda module: saving(module.PreTrainedModel),
-        "transformers.trainer": partial(_trainer, patches, checkpoints),
+        "transformers.trainer": partial(_trainer, patches),
         "transformers.utils.import_utils": partial(_forget_devices, patches),
     }
     for name, change in changes.items():

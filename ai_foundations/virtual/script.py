@@ -1,5 +1,6 @@
 """Runs a script on a virtual GPU, as `python SCRIPT ARGS` would run it."""
 
+import re
 import runpy
 import sys
 import traceback
@@ -60,5 +61,7 @@ def dry_run(script: Path, args: Sequence[str], card: str, steps: int) -> Virtual
         hint = "Fix that, and run it again."
         if gpu.read_placeholders:
             hint = "It had read values that a virtual GPU makes up, which may be the cause."
+        if re.search("Permission ?denied|Operation not permitted|A dry run|real file", cause, re.I):
+            hint = "A dry run refuses a write that it cannot hold back, which may be the cause."
         raise InputError(f"{script.name} failed, so there is no result. {cause}. {hint}") from None
     return gpu

@@ -22,7 +22,8 @@ from ai_foundations.virtual.libraries import patch_libraries
 from ai_foundations.virtual.operators import like_cuda
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.rest_of_torch import patch_rest_of_torch
-from ai_foundations.virtual.saving import Checkpoints
+from ai_foundations.virtual.sandbox.sandbox import keeping_existing_files
+from ai_foundations.virtual.saving import Checkpoints, is_made_up
 from ai_foundations.virtual.storage import on_gpu, seal_tensors_without_values
 from ai_foundations.virtual.tracer import Tracer
 from ai_foundations.virtual.training import TrainingWatcher
@@ -52,6 +53,8 @@ def running(
         raise InputError("A virtual GPU is already open. Leave its `with` block first.")
     with Patches() as patches:
         patches.callback(_one_at_a_time.release)
+        if not values:
+            patches.enter_context(keeping_existing_files(ledger.notes, is_made_up))
         if gc.isenabled():  # when it runs differs from machine to machine, and so would the peak
             gc.disable()
             patches.callback(gc.enable)
@@ -63,8 +66,8 @@ def running(
         TrainingWatcher(mode, after_step).install(patches)
         patch_cuda(patches, tracer)
         patch_rest_of_torch(patches, tracer)
-        checkpoints = Checkpoints(tracer)
-        checkpoints.install(patches)
-        patch_libraries(patches, tracer, checkpoints)
+        Checkpoints(tracer).install(patches)
+        patch_libraries(patches, tracer)
+        patches.replace_imported_names()
         with like_cuda(replacements(tracer, any_card), on_gpu, "cuda"), tracer, mode:
             yield

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 _PACKAGE = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_INSTALLED = {"site-packages", "dist-packages"}
 
 
 class Line(NamedTuple):
@@ -32,6 +31,10 @@ class Line(NamedTuple):
 NO_LINE = Line("", 0)
 
 
+def is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
 @cache
 def is_users(file: str) -> bool:
     """False for the files of Python, of installed libraries and of this package."""
@@ -40,15 +43,15 @@ def is_users(file: str) -> bool:
         return path.is_relative_to(_PACKAGE / "content")  # the labs' own code, in a wheel
     if file.startswith("<frozen") or path.is_relative_to(_STANDARD_LIBRARY):
         return False
-    return _INSTALLED.isdisjoint(path.parts)
+    return not is_installed(file)
 
 
 def users_line() -> Line:
     """The innermost line on the stack that the user wrote."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if is_users(frame.f_code.co_filename):
-            return Line(frame.f_code.co_filename, frame.f_lineno)
+        if is_users(file := frame.f_code.co_filename):
+            return Line(file, frame.f_lineno)
         frame = frame.f_back
     return NO_LINE
 
@@ -58,10 +61,20 @@ def called_by_user() -> bool:
     frame: FrameType | None = sys._getframe(1)
     while frame and not is_users(frame.f_code.co_filename):
         path = Path(frame.f_code.co_filename)
-        if _INSTALLED.intersection(path.parts) and not path.is_relative_to(_PACKAGE):
+        if is_installed(str(path)) and not path.is_relative_to(_PACKAGE):
             return False
         frame = frame.f_back
     return frame is not None
+
+
+def called_through(modules: tuple[str, ...]) -> bool:
+    """True if a module whose name starts so stands between here and the user's line."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if str(frame.f_globals.get("__name__")).startswith(modules):
+            return True
+        frame = None if is_users(frame.f_code.co_filename) else frame.f_back
+    return False
 
 
 def inside_constructor_of(kind: type) -> bool:

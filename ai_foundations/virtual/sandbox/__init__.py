@@ -1,0 +1,1 @@
+"""Keeps a run from changing files, starting programs or uploading."""
