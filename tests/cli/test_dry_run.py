@@ -36,7 +36,8 @@ def test_an_endless_loop_is_stopped_and_its_leak_is_named(run):
     answer = json.loads(result.stdout)
     assert (result.exit_code, answer["fits"], answer["steps"]) == (0, True, 4)
     weight_gradient_and_leak = 2 * 4 * 4096**2 + 4 * 4 * 2**20
-    assert answer["peak_bytes"] == pytest.approx(weight_gradient_and_leak, rel=0.005)
+    cublas = 2 * 8_519_680  # PyTorch's workspace, for the forward and the backward thread
+    assert answer["peak_bytes"] == pytest.approx(weight_gradient_and_leak + cublas, rel=0.005)
     assert answer["reserved_bytes"] >= answer["peak_bytes"]
     assert [(each["line"], each["bytes_per_step"]) for each in answer["growth"]] == [(5, 4 * 2**20)]
     assert "loss 1.0" in result.stderr

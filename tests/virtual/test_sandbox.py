@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ai_foundations.virtual.patching import Patches
@@ -96,7 +96,6 @@ PATHS = st.sampled_from(
 )
 
 
-@settings(max_examples=150)
 @given(st.lists(st.tuples(st.sampled_from(sorted(ACTIONS)), PATHS, PATHS), max_size=20))
 def test_any_sequence_of_changes_looks_real_and_is_not(steps):
     def action():

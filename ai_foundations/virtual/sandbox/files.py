@@ -11,10 +11,12 @@ import io
 import os
 import stat
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -28,6 +30,12 @@ _FLAGS = {
     "x": os.O_WRONLY | os.O_CREAT | os.O_EXCL,
 }
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+# `inspect` resolves the path of every module, and so asks about these folders again and again.
+_ABOVE_PYTHON = {
+    str(folder)
+    for name in ("stdlib", "purelib")
+    for folder in Path(sysconfig.get_path(name), "module").parents
+}
 
 # Functions of `os` that take one path, and whether they follow a link at its end.
 _READERS = {
@@ -160,7 +168,7 @@ class Files:
             accessor = sys.modules["pathlib"]._NormalAccessor
             for name, kept in list(vars(accessor).items()):
                 if isinstance(kept, BuiltinFunctionType):
-                    patches.set(accessor, name, getattr(io if name == "open" else os, name, kept))
+                    patches.set(accessor, name, open if name == "open" else getattr(os, name, kept))
         closer = vars(tempfile)["_TemporaryFileCloser"]
         for method in (closer.close, getattr(closer, "cleanup", closer.close)):
             if method.__defaults__:  # it kept `os.unlink` as a default argument
@@ -234,7 +242,8 @@ class Files:
         return self._overlay.find(name, follow)
 
     def read(self, follow: bool, function: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(path, int):
+        is_above_python = isinstance(path, str) and path in _ABOVE_PYTHON
+        if is_above_python or isinstance(path, int) or self._overlay.is_unchanged_library(path):
             return function(path, *args, **kwargs)
         with _errors_name(path):
             follow = kwargs.get("follow_symlinks", follow)
@@ -295,12 +304,16 @@ class Files:
         return os.fsencode(folder) if function.__name__ == "getcwdb" else folder
 
     def listdir(self, function: Any, path: Any = None) -> list[Any]:
+        if self._overlay.is_unchanged_library(path):
+            return list(function(path))
         path = os.curdir if path is None else path
         with _errors_name(path):
             names = self._overlay.names(self._find(path))
         return [*map(os.fsencode, names)] if isinstance(path, bytes) else names
 
     def scandir(self, function: Any, path: Any = None) -> Any:
+        if self._overlay.is_unchanged_library(path):
+            return function(path)
         path = os.curdir if path is None else path
         with _errors_name(path):
             folder = self._find(path)
@@ -332,7 +345,8 @@ class Files:
             return function(self._to_open(path, flags, dir_fd), flags, mode)
 
     def open(self, function: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if isinstance(file, int):
+        only_reads = mode in ("r", "rb")
+        if isinstance(file, int) or (only_reads and self._overlay.is_unchanged_library(file)):
             return function(file, mode, *args, **kwargs)
         if opener := kwargs.pop("opener", None):
             flags = _flags(mode) | getattr(os, "O_BINARY", 0)

@@ -7,7 +7,7 @@ a process is killed.
 """
 
 # Paths are strings here, as `pathlib` would call the functions that are built on this module.
-# ruff: noqa: PTH100, PTH118, PTH120, PTH206
+# ruff: noqa: PTH100, PTH117, PTH118, PTH120, PTH206
 
 import errno
 import os
@@ -113,7 +113,14 @@ class Overlay:
         self._is_over = is_over
         self.upper = join(scratch, "upper")
         self._own, self._caches = (scratch, temporary), caches
-        self._lower_folders: dict[str, int] = {}
+        self._changed_a_library = False
+
+    def is_unchanged_library(self, path: Any) -> bool:
+        """A short cut for reading. Imports ask for these paths tens of thousands of times."""
+        if self._changed_a_library or not isinstance(path, (str, os.PathLike)):
+            return False
+        name = os.fsdecode(path)
+        return is_installed(name) and os.path.isabs(name) and os.pardir not in name
 
     def shown_as(self, stored: str) -> str:
         """The path in the view of a real folder or file."""
@@ -135,12 +142,7 @@ class Overlay:
             if real.access(marker := f"{folder.upper}{os.sep}{MARKERS}{os.sep}{name}", os.F_OK):
                 with FileIO(marker) as file:
                     lower = os.fsdecode(file.readall()) or None
-        if not lower:
-            return Place(path, upper, None, upper_mode, 0)
-        lower_mode = self._lower_folders.get(lower) or mode_of(lower)
-        if stat.S_ISDIR(lower_mode) and is_installed(lower):  # imports ask thousands of times
-            self._lower_folders[lower] = lower_mode
-        return Place(path, upper, lower, upper_mode, lower_mode)
+        return Place(path, upper, lower, upper_mode, mode_of(lower))
 
     def find(self, path: str, follow: bool = True) -> Place:
         """Walks the path as the system would. Its last name need not exist."""
@@ -204,6 +206,7 @@ class Overlay:
         is_stream = stat.S_ISFIFO(place.mode) or stat.S_ISCHR(place.mode)
         if self.is_direct(place) or (is_stream and place.is_real):
             return place.path
+        self._changed_a_library |= is_installed(place.path)
         _make_folders(place.upper if place.is_folder else dirname(place.upper))
         if place.lower and place.lower_mode and not place.upper_mode and not place.is_folder:
             self._copy_up(place.lower, place.upper, keep_contents)
@@ -228,6 +231,7 @@ class Overlay:
             real.replace(copy, upper)
 
     def _set_lower(self, place: Place, lower: str | None) -> None:
+        self._changed_a_library |= is_installed(place.path)
         if lower or place.lower_mode:
             _make_folders(dirname(marker := _marker(place.upper)))
             with FileIO(marker, "w") as file:
@@ -259,7 +263,6 @@ class Overlay:
         delete = real.rmdir if place.is_folder else real.unlink
         if self.is_direct(place):
             delete(place.path)
-            self._lower_folders.pop(place.path, None)
             return
         self._set_lower(place, None)
         if place.upper_mode:
