@@ -1,9 +1,12 @@
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
 
 from ai_foundations.cli import main
+from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual.script import dry_run
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -54,13 +57,19 @@ def test_a_script_that_does_not_fit_is_a_result_and_names_its_line(run):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("1 / 0", "ZeroDivisionError"),
         ("raise SystemExit(3)", "exit(3)"),
         ("import torch; torch.ones(1, device='cuda:1')", "one GPU"),
         ("import torch; torch.ones(2).cuda() + torch.ones(2)", "same device"),
     ],
 )
-def test_a_script_that_cannot_be_followed_has_no_result(run, source, words):
-    result = run(source, "--json")
+def test_a_script_that_cannot_be_followed_is_refused(tmp_path, source, words):
+    (script := tmp_path / "train.py").write_text(source, encoding="utf-8")
+    with pytest.raises(InputError, match=re.escape(words)):
+        dry_run(script, [], "T4", steps=3)
+
+
+def test_a_script_that_fails_has_no_result_and_hears_what_was_not_run(run):
+    result = run("import os; os.system('make data'); 1 / 0", "--json")
     assert (result.exit_code, result.stdout) == (2, "")
-    assert words in " ".join(result.stderr.split())
+    assert "ZeroDivisionError" in result.stderr
+    assert "`make data`" in result.stderr

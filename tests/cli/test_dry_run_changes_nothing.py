@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
 
 import pytest
 
@@ -215,3 +216,24 @@ except PermissionError: pass
     assert "Hugging Face Hub" in notes
     assert {line.split()[0] for line in server.requests} <= {"GET", "HEAD"}
     assert [*(tmp_path / "hf").rglob("config.json")]
+
+
+TRACKERS = {
+    "mlflow": """
+import mlflow, os
+mlflow.set_tracking_uri(os.environ["URL"]); mlflow.set_experiment("e")
+with mlflow.start_run() as run: mlflow.log_metric("loss", 2); mlflow.log_artifact("ckpt.pt")
+assert mlflow.get_run(run.info.run_id).data.metrics == {"loss": 2}""",
+    "wandb": """
+import wandb
+wandb.init(mode="online", config={"lr": 3}); wandb.log({"lr": wandb.config.lr}); wandb.finish()""",
+}
+
+
+@pytest.mark.parametrize("name", TRACKERS)
+def test_a_tracker_works_and_sends_nothing(start, server, name):
+    if not find_spec(name):
+        pytest.skip(f"{name} is no dependency of ours")
+    process = start(TRACKERS[name], URL=server.url, WANDB_BASE_URL=server.url, NO_PROXY="*")
+    assert "not sent" in notes_of(process)
+    assert not server.requests

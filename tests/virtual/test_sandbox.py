@@ -177,6 +177,9 @@ from concurrent.futures import ThreadPoolExecutor
 def append(_):
     with open("a", "a") as f: f.write("x")
 with ThreadPoolExecutor(8) as pool: list(pool.map(append, range(64)))""",
+    "joblib": """
+from joblib import Parallel, delayed
+Parallel(2)(delayed(os.remove)(os.path.abspath(name)) for name in "ab")""",
     "h5py": """
 import h5py
 with h5py.File("a", "w") as f: f["x"] = [1, 2]
@@ -199,7 +202,7 @@ save_file({"x": np.ones(2)}, "a"); seen = load_file("a")["x"].tolist()""",
 
 @pytest.mark.parametrize("case", CASES)
 def test_code_sees_what_it_would_and_changes_nothing(case):
-    if case in ("h5py", "pyarrow", "tokenizers", "safetensors"):
+    if case in ("joblib", "h5py", "pyarrow", "tokenizers", "safetensors"):
         pytest.importorskip(case)
 
     def action():

@@ -56,16 +56,21 @@ class Programs:
     def install(self, patches: Patches) -> None:
         patches.wrap(subprocess.Popen, "_execute_child", self._start)
         patches.wrap_everywhere(os, "system", self._system)
-        for name, replacement in {
+        replacements: dict[str, Any] = {
             **dict.fromkeys(_ENDS_THE_SCRIPT, self._replace_process),
             **dict.fromkeys(("posix_spawn", "posix_spawnp"), self._spawn),
             **dict.fromkeys(("spawnv", "spawnve"), self._spawn_with_mode),
             "startfile": lambda start, path, *args, **kwargs: self._held_back(os.fsdecode(path)),
-        }.items():
+        }
+        for name, replacement in replacements.items():
             if hasattr(os, name):
                 patches.wrap_everywhere(os, name, replacement)
         patches.set(subprocess, "_USE_POSIX_SPAWN", False)
-        patches.set_environment(GIT_OPTIONAL_LOCKS="0", JOBLIB_MULTIPROCESSING="0")
+        patches.set_environment(GIT_OPTIONAL_LOCKS="0")
+        # joblib starts workers in a way of its own. Without `mp`, it does their work itself.
+        patches.on_import(
+            "joblib._parallel_backends", lambda module: patches.set(module, "mp", None)
+        )
         for package in ("multiprocessing", "multiprocess"):  # `datasets` uses the second
             patches.on_import(f"{package}.spawn", partial(self._workers, patches, package))
 

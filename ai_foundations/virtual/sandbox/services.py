@@ -25,7 +25,6 @@ _OFFLINE = {
     "CLEARML_OFFLINE_MODE": "1",
     "COMET_START_ONLINE": "0",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_XET": "1",  # compiled code that would upload, and write files, by itself
     "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "NEPTUNE_MODE": "debug",
@@ -40,6 +39,7 @@ class Services:
         self._patches, self._held_back, self._folder = patches, held_back, folder
 
     def stop_uploads(self) -> None:
+        self._patches.on_import("huggingface_hub.constants", self._without_xet)
         self._patches.on_import("huggingface_hub.hf_api", self._hub)
         for module, owner in _PUSHERS.items():
             self._patches.on_import(module, partial(self._pusher, owner))
@@ -53,6 +53,11 @@ class Services:
         self._patches.wrap(
             getattr(module, owner), "push_to_hub", lambda *args, **kwargs: self._held_back(_HUB)
         )
+
+    def _without_xet(self, constants: Any) -> None:
+        """Xet is compiled code, which would upload and write files by itself."""
+        if hasattr(constants, "HF_HUB_DISABLE_XET"):
+            self._patches.set(constants, "HF_HUB_DISABLE_XET", True)
 
     def _hub(self, hub: Any) -> None:
         def create_repo(_: Any, api: Any, repo_id: str, **options: Any) -> Any:
