@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from ai_foundations import memory, visuals
 from ai_foundations.visuals.charts.figure import bundle
-from ai_foundations.visuals.explore.advice import SEARCHING
+from ai_foundations.visuals.explore.results import SEARCHING
 from ai_foundations.visuals.explore.widget import Explorer
 from tests.browser.lab_session import drag, notebook_page, run_all, started
 
@@ -32,9 +32,9 @@ WATCH_REDRAWS = """() => {
 
 
 def ms(work):
-    started_at = time.perf_counter()
+    started_at = time.process_time()
     work()
-    return 1000 * (time.perf_counter() - started_at)
+    return 1000 * (time.process_time() - started_at)
 
 
 async def redraw_times():

@@ -13,5 +13,12 @@ COMPONENT_COLOURS = {
     "communication": "#F0E442",
     "inputs": "#8A6A4A",
 }
+# What a GPU holds beside its tensors is in shades of one violet, so that it reads as one group.
+BESIDE_COLOURS = {
+    "gaps between tensors": "#B9AEE8",
+    "CUDA context": "#5B4BA8",
+    "NCCL": "#8B7BD0",
+}
+TIGHT_COLOUR = "#dc91004d"
 NEUTRAL, OVER_THE_LIMIT = "#6f7b8c", "#e05828"
 IN_USE_COLOUR, CACHED_COLOUR = COMPONENT_COLOURS["weights"], COMPONENT_COLOURS["gradients"]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple, Protocol
 
-from ai_foundations.display.markup import Tone, card, code_block, prose
+from ai_foundations.display.markup import Tone, card, code_block
 from ai_foundations.display.numbers import size_text
+from ai_foundations.display.templates import render
 
 _TEXT_WIDTH = 88
-_BAR_WIDTH = 30
-_CELL = "padding:2px 12px 2px 0;border:none;background:none;color:inherit;white-space:nowrap"
+_BAR_WIDTH, _BAR_PIXELS = 30, 300
 _WORD = re.compile(r"(?:`[^`]*`|\S)+")  # a piece of code counts as one word, to be copied whole
 
 
@@ -38,10 +38,7 @@ class Paragraph:
         return _wrapped(self.words)
 
     def html(self) -> str:
-        weight = 600 if self.bold else 400
-        return f'<div style="margin:6px 0;font-weight:{weight}">{prose(self.words)}</div>' * bool(
-            self.words
-        )
+        return render(__file__, "paragraph", self.words, self.bold) if self.words else ""
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,7 @@ class Bullets:
         return "\n".join(lines) if self.items else ""
 
     def html(self) -> str:
-        items = "".join(f"<li>{prose(item)}</li>" for item in self.items)
-        bullets = f'<ul style="margin:0 0 6px;padding-left:1.4em">{items}</ul>'
-        return Paragraph(self.title, bold=True).html() + bullets if self.items else ""
+        return render(__file__, "bullets", self.title, self.items) if self.items else ""
 
 
 @dataclass(frozen=True)
@@ -72,22 +67,6 @@ class CodeBlock:
 
     def html(self) -> str:
         return code_block(escape(self.source)) if self.source else ""
-
-
-def _html_table(rows: Sequence[Sequence[str]], bold_row: int | None) -> str:
-    """Rows of ready HTML, with the first column to the left and the others to the right."""
-    lines = []
-    for index, row in enumerate(rows):
-        cells = "".join(
-            f'<td style="{_CELL};text-align:{"right" if column else "left"}">{cell}</td>'
-            for column, cell in enumerate(row)
-        )
-        weight = 600 if index == bold_row else 400
-        lines.append(f'<tr style="background:none;font-weight:{weight}">{cells}</tr>')
-    style = (
-        "border-collapse:collapse;margin:6px 0;color:inherit;font-size:inherit;table-layout:auto"
-    )
-    return f'<table style="{style}">{"".join(lines)}</table>'
 
 
 def _text_lines(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -108,7 +87,7 @@ class Table:
         return "\n".join(_text_lines(self.rows))
 
     def html(self) -> str:
-        return _html_table([[escape(cell) for cell in row] for row in self.rows], bold_row=0)
+        return render(__file__, "table", self.rows, bold_row=0)
 
 
 class Bar(NamedTuple):
@@ -150,9 +129,9 @@ class Bars:
         return "\n".join(f"{line}  {'#' * length}".rstrip() for line, (_, length) in lines)
 
     def html(self) -> str:
-        drawn = '<div style="width:{}px;height:12px;background:{}"></div>'.format
-        rows = [[*map(escape, bar.cells), drawn(px, bar.colour)] for bar, px in self._rows(300)]
-        return _html_table(rows, bold_row=len(self.bars))
+        rows = self._rows(_BAR_PIXELS)
+        cells, drawn = [bar.cells for bar, _ in rows], [(px, bar.colour) for bar, px in rows]
+        return render(__file__, "table", cells, bold_row=len(self.bars), bars=drawn)
 
 
 @dataclass(frozen=True)

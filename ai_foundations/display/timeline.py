@@ -7,20 +7,22 @@ an inline SVG from a notebook that it does not trust.
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from html import escape
 from typing import NamedTuple
 
 from ai_foundations.display.numbers import size_text
 from ai_foundations.display.palette import NEUTRAL, OVER_THE_LIMIT
+from ai_foundations.display.templates import render
 
 _WIDTH, _HEIGHT = 1000, 150  # of the image
 _COLUMNS, _ROWS = 70, 7  # of the text
-_GUIDE, _LIMIT = "1px solid rgba(128,128,128,.35)", "2px dashed"
 
 
 class Limit(NamedTuple):
+    """A line across the chart. With `tight_above_bytes`, the band from there up to it is shaded."""
+
     name: str
     num_bytes: int
+    tight_above_bytes: int | None = None
 
 
 def highs(sizes: Sequence[int], count: int) -> list[int]:
@@ -28,10 +30,6 @@ def highs(sizes: Sequence[int], count: int) -> list[int]:
     count = min(count, len(sizes))
     edges = [len(sizes) * n // count for n in range(count + 1)]
     return [max(sizes[edges[n] : edges[n + 1]]) for n in range(count)]
-
-
-def _placed(style: str, text: str = "") -> str:
-    return f'<div style="position:absolute;line-height:14px;{style}">{escape(text)}</div>'
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ class Timeline:
     captions: Sequence[str] = ()
     ticks: Mapping[float, str] = field(default_factory=dict)
     alt: str = ""
+    peak_name: str = "Peak"
 
     @classmethod
     def of_totals(
@@ -70,10 +69,10 @@ class Timeline:
         """Columns of `#`, which are `!` above the limit. A `^` on the axis is a divider."""
         columns = highs(self._totals, min(len(self.xs) // 2, _COLUMNS))
         peak = max(columns)
-        name, limit = self.limit or ("Peak", peak)
+        name, limit, _ = self.limit or Limit(self.peak_name, peak)
         # The rows share out what is under the limit and what is over it, so that none is both.
         line = min(max(round(_ROWS * limit / max(peak, limit, 1)), 1), _ROWS - (peak > limit))
-        labels = {_ROWS: f"Peak {size_text(peak)}", line: f"{name} {size_text(limit)}"}
+        labels = {_ROWS: f"{self.peak_name} {size_text(peak)}", line: f"{name} {size_text(limit)}"}
         rows = [self.title]
         for level in range(_ROWS, 0, -1):
             if level > line:
@@ -87,7 +86,7 @@ class Timeline:
         axis = "".join("^" if column in marked else "-" for column in range(len(columns)))
         return "\n".join([*rows, f"+{axis}"])
 
-    def _areas(self, top: float, alt: str) -> str:
+    def _image(self, top: float) -> str:
         """A shape for each layer, from its top down to the floor. Lower ones are painted last."""
         xs = [round(x * _WIDTH) for x in self.xs]
         tops, shapes = [0] * len(xs), []
@@ -96,58 +95,29 @@ class Timeline:
             ys = [round((1 - each / top) * _HEIGHT) for each in tops]
             ends = (0, len(ys) - 1)
             corners = [n for n in range(len(ys)) if n in ends or {*ys[n - 1 : n + 2]} != {ys[n]}]
-            outline = " ".join(f"{xs[n]},{ys[n]}" for n in corners)
-            points = f"0,{_HEIGHT} {outline} {_WIDTH},{_HEIGHT}"
-            shapes += [f'<polygon points="{points}" fill="{colour}"/>'] if any(sizes) else []
-        svg = (
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}" '
-            f'preserveAspectRatio="none">{"".join(reversed(shapes))}</svg>'
-        )
-        return (
-            f'<img src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}" '
-            f'alt="{escape(alt)}" style="display:block;margin:0;width:100%;height:{_HEIGHT}px">'
-        )
-
-    def _marks(self, top: float, totals: Sequence[int]) -> str:
-        """The ticks, the dividers, the limit and a dot on the peak."""
-
-        def level(size: float, offset: int = 0) -> str:
-            return f"top:{round((1 - size / top) * _HEIGHT) + offset}px"
-
-        upright = f"top:0;height:100%;border-left:{_GUIDE}"
-        marks = [_placed(f"left:{x:.1%};{upright}") for x in (0, *self.dividers)]
-        for size, label in self.ticks.items():
-            marks.append(_placed(f"{level(size)};left:0;width:100%;border-top:{_GUIDE}"))
-            marks.append(_placed(f"{level(size, -7)};right:100%;padding-right:4px", label))
-        if self.limit:
-            across = f"left:0;width:100%;border-top:{_LIMIT}"
-            marks.append(_placed(f"{level(self.limit.num_bytes, -1)};{across}"))
-        peak = max(totals)
-        first = totals.index(peak)
-        last = first + (totals[first + 1 : first + 2] == [peak])
-        dot = "width:0;margin-left:-4px;border:4px solid;border-radius:4px"
-        middle = (self.xs[first] + self.xs[last]) / 2
-        return "".join([*marks, _placed(f"{level(peak, -4)};left:{middle:.1%};{dot}")])
+            if any(sizes):
+                shapes.append((colour, " ".join(f"{xs[n]},{ys[n]}" for n in corners)))
+        svg = render(__file__, "areas", shapes[::-1], _WIDTH, _HEIGHT)
+        return base64.b64encode(svg.encode()).decode()
 
     def html(self) -> str:
-        totals = self._totals
-        top = 1.04 * max(*totals, self.limit.num_bytes if self.limit else 1)
-        figures = [f"Peak {size_text(max(totals))}"]
-        key = f"● {figures[0]}"
-        if self.limit:
-            figures.append(f"{self.limit.name} {size_text(self.limit.num_bytes)}")
-            dashes = f"display:inline-block;width:20px;vertical-align:middle;border-top:{_LIMIT}"
-            key += f' &nbsp; <span style="{dashes}"></span> {escape(figures[1])}'
-        areas = self._areas(top, self.alt or f"{self.title}. {', '.join(figures)}.")
-        captions = "".join(
-            f'<span style="flex:1;text-align:center">{escape(caption)} </span>'
-            for caption in self.captions
-        )
-        indent = max((len(label) + 1 for label in self.ticks.values()), default=0)
-        return (
-            '<div style="display:flex;flex-wrap:wrap;justify-content:space-between;margin:6px 0">'
-            f"<b>{escape(self.title)} </b><span>{key}</span></div>"
-            f'<div style="margin-left:{indent * 0.6:.1f}em;white-space:nowrap">'
-            f'<div style="position:relative">{areas}{self._marks(top, totals)}</div>'
-            f'<div style="display:flex">{captions}</div></div>'
+        totals, limit = self._totals, self.limit
+        peak = max(totals)
+        top = 1.04 * max(peak, limit.num_bytes if limit else 1)
+        first = totals.index(peak)
+        last = first + 1 if totals[first + 1 : first + 2] == [peak] else first
+        peak_text = f"{self.peak_name} {size_text(peak)}"
+        limit_text = f"{limit.name} {size_text(limit.num_bytes)}" if limit else ""
+        return render(
+            __file__,
+            "chart",
+            self,
+            image=self._image(top),
+            alt=self.alt or f"{self.title}. {', '.join(filter(None, (peak_text, limit_text)))}.",
+            height=_HEIGHT,
+            level=lambda size: round((1 - size / top) * _HEIGHT),
+            peak=peak,
+            peak_text=peak_text,
+            peak_x=(self.xs[first] + self.xs[last]) / 2,
+            limit_text=limit_text,
         )

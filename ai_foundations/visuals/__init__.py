@@ -9,8 +9,7 @@ from ai_foundations.visuals.charts.bars import (
 )
 from ai_foundations.visuals.charts.curves import plot_scaling, plot_timeline
 from ai_foundations.visuals.explore import explorer
-from ai_foundations.visuals.notebook import show
-from ai_foundations.visuals.table import show_table
+from ai_foundations.visuals.notebook import show, show_table
 from ai_foundations.visuals.widgets.prediction import predict
 from ai_foundations.visuals.widgets.sliders import sliders
 

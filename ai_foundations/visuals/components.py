@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ai_foundations.display.palette import COMPONENT_COLOURS
+from ai_foundations.display.palette import BESIDE_COLOURS, COMPONENT_COLOURS
+from ai_foundations.gpu.gpus import Gpu, find_gpu
+from ai_foundations.gpu.verdict import SPARE_PERCENT, GpuVerdict
 from ai_foundations.visuals.units import Unit, labelled, number
 
 if TYPE_CHECKING:
-    from ai_foundations.memory import Estimate, Gpu
+    from ai_foundations.memory import Estimate
 
 Parts: TypeAlias = "Estimate | Mapping[str, float]"
 Gpus: TypeAlias = "str | Gpu | list[str] | tuple[str, ...] | Mapping[str, float] | None"
@@ -17,6 +19,7 @@ Gpus: TypeAlias = "str | Gpu | list[str] | tuple[str, ...] | Mapping[str, float]
 # In a notebook, whatever a chart draws in these two inks takes the page's own text colour.
 INK, FAINT_INK = "#1f2328", "#57606a"
 GUIDE = f"{FAINT_INK}30"
+TIGHT_NOTE = f"Shaded: tight, with under {SPARE_PERCENT}% to spare."
 MAX_PARTS, MAX_LIMITS = 16, 6
 
 # For anything that is not a component of memory: Paul Tol's muted scheme, with its darkest
@@ -36,13 +39,13 @@ def _component(name: str) -> str:
     return _OTHER_NAMES.get(key, key)
 
 
+_COLOURS = COMPONENT_COLOURS | {_component(name): each for name, each in BESIDE_COLOURS.items()}
+
+
 def colours(names: Iterable[str]) -> dict[str, str]:
     """The course's colour for each component in `names`, and some other colour for the rest."""
     others = cycle(OTHER_COLOURS)
-    return {
-        name: COMPONENT_COLOURS.get(_component(name)) or next(others)
-        for name in dict.fromkeys(names)
-    }
+    return {name: _COLOURS.get(_component(name)) or next(others) for name in dict.fromkeys(names)}
 
 
 def mentioned_colour(label: str) -> str:
@@ -62,7 +65,7 @@ def heading(name: str) -> str:
     """A component's key as a label. Any other name stays as its author wrote it."""
     if name == "kv_cache":
         return "KV cache"
-    return name.capitalize() if name in COMPONENT_COLOURS else name
+    return name[0].upper() + name[1:] if name in COMPONENT_COLOURS | BESIDE_COLOURS else name
 
 
 def sizes(parts: Any, what: str = "`parts`") -> dict[str, float]:
@@ -71,12 +74,10 @@ def sizes(parts: Any, what: str = "`parts`") -> dict[str, float]:
     return {heading(name): number(size, f"`{name}`", least=0) for name, size in entries.items()}
 
 
-def _cards(gpu: Gpus) -> "list[Gpu]":
+def _cards(gpu: Gpus) -> list[Gpu]:
     """The known GPUs that `gpu` names. Limits given as a dict of bytes are not GPUs."""
     if gpu is None or isinstance(gpu, Mapping):
         return []
-    from ai_foundations.memory import find_gpu
-
     return [find_gpu(name) for name in (gpu if isinstance(gpu, list | tuple) else [gpu])]
 
 
@@ -87,29 +88,64 @@ def limits(gpu: Gpus) -> dict[str, float]:
     return {name: number(size, f"The size of `{name}`", least=1) for name, size in entries.items()}
 
 
-def _statuses(parts: object, total: float, gpu: Gpus) -> dict[str, str]:
-    """Each GPU's verdict. An estimate gets the estimator's own, which allows for overhead."""
-    if cards := _cards(gpu):
-        from ai_foundations.memory import Estimate, estimate
-
-        if isinstance(parts, Estimate):
-            options = parts.workload.options()
-            return {c.name: str(estimate(parts.model, c, **options).verdict) for c in cards}
-    return {name: "fits" if total <= size else "does not fit" for name, size in limits(gpu).items()}
+def tight_bands(totals: Iterable[float], gpu: Gpus) -> list[tuple[float, float]]:
+    """From where a run is tight up to the limit, for each GPU on which one of `totals` is."""
+    bands = [(n * (100 - SPARE_PERCENT) // 100, n) for n in (c.capacity_bytes for c in _cards(gpu))]
+    held = list(totals)
+    return [(low, high) for low, high in bands if any(low < total <= high for total in held)]
 
 
-def total_text(parts: object, total: float, gpu: Gpus, unit: Unit) -> str:
-    """The `total` of `parts`, and under it in a few words how it stands against the GPUs."""
-    offered, statuses = limits(gpu), _statuses(parts, total, gpu)
+def is_by_memory(verdict: GpuVerdict) -> bool:
+    """False where the run cannot work or cannot be counted, so that it has no need to show."""
+    return verdict.status in ("fits", "tight", "does not fit")
+
+
+def beside_the_peak(verdict: GpuVerdict | None) -> dict[str, int]:
+    """What a verdict adds to the peak."""
+    return dict(list(verdict.parts.items())[1:]) if verdict and is_by_memory(verdict) else {}
+
+
+def on_each_gpu(parts: object, gpu: Gpus) -> "list[Estimate]":
+    """If `parts` is an estimate, the same step on each known GPU. Its kernels differ by GPU."""
+    if not (cards := _cards(gpu)):
+        return []
+    from ai_foundations.memory import Estimate, estimate
+
+    if not isinstance(parts, Estimate):
+        return []
+    options = parts.workload.options()
+    return [
+        parts if parts.gpu == each else estimate(parts.model, each, **options) for each in cards
+    ]
+
+
+def needed_sizes(step: "Estimate") -> dict[str, float]:
+    """The parts of a step's need on its GPU."""
+    return sizes({**step.components, **beside_the_peak(step.verdict)})
+
+
+def need_text(step: "Estimate", unit: Unit) -> str:
+    """A step's peak, and under it its need and its verdict."""
+    verdict, peak = step.verdict, f"peak {unit.text(step.peak_bytes)}"
+    assert verdict, "the step was estimated on a GPU"
+    if not is_by_memory(verdict):
+        return f"{peak}\n{'cannot work' if verdict.failures else 'no verdict'}"
+    return f"{peak}\nneeds {unit.text(verdict.need_bytes)}\n{verdict.status}"
+
+
+def total_text(total: float, gpu: Gpus, unit: Unit) -> str:
+    """A total of the user's own, and under it in a few words how it stands against the limits."""
+    offered = limits(gpu)
     if not offered:
         return unit.text(total)
-    for status in ("fits", "tight"):
-        if names := [name for name in offered if statuses[name] == status]:
-            card = f" on {min(names, key=offered.__getitem__)}" if len(offered) > 1 else ""
-            return f"{unit.text(total)}\n{status}{card}"
-    excess = total - max(offered.values())
-    over = f"{unit.text(excess)} over" if excess > 0 else "over, with overhead"
-    return f"{unit.text(total)}\n{over if len(offered) == 1 else 'fits on none'}"
+    enough = sorted((size, name) for name, size in offered.items() if total <= size)
+    if not enough:
+        over = f"{unit.text(total - max(offered.values()))} over"
+        return f"{unit.text(total)}\n{over if len(offered) == 1 else 'fits on none'}"
+    tight = {limit for _, limit in tight_bands([total], gpu)}
+    size, name = next((each for each in enough if each[0] not in tight), enough[0])
+    status = "tight" if size in tight else "fits"
+    return f"{unit.text(total)}\n{status}{f' on {name}' if len(offered) > 1 else ''}"
 
 
 def describe(values: Mapping[str, float], unit: Unit) -> str:

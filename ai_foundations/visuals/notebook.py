@@ -1,22 +1,24 @@
-"""Displays a chart or widget in a notebook, with a static fallback where widgets cannot run."""
+"""Displays a chart, a table or a widget in a notebook, or a still view in a widget's place."""
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ai_foundations.display import output
+from ai_foundations.display.templates import render
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.arguments import checked_call
 
 if TYPE_CHECKING:
-    from asyncio import TimerHandle
+    from asyncio import Task
 
     from matplotlib.figure import Figure
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _DEBOUNCE_SECONDS = 0.12
+_Result = TypeVar("_Result")
 
 
 def _in_colab() -> bool:
@@ -46,6 +48,13 @@ def show(figure: "Figure") -> None:
         output.say(getattr(figure, "alt", "A chart"))
 
 
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Shows rows of values, each as its text, under their headings."""
+    lines = [[str(value) for value in line] for line in (headings, *rows)]
+    text = "\n".join(" | ".join(line) for line in lines)
+    output.show(text, render(__file__, "table", lines[0], lines[1:]))
+
+
 def present(text: str, html: str, build: Callable[[], Any]) -> None:
     """Shows the widget from `build`, with `html` and `text` as its static fallback."""
     if not output.notebook_shell() or os.environ.get("NBGRADER_EXECUTION"):
@@ -59,10 +68,7 @@ def present(text: str, html: str, build: Callable[[], Any]) -> None:
 
 def still_note() -> str:
     """The line above a static fallback, which says that it is not interactive."""
-    return (
-        '<div style="opacity:.75;font:italic 1em system-ui,sans-serif;margin:4px 0">'
-        "This is a still picture. To get its controls, run the notebook down to this cell.</div>"
-    )
+    return render(__file__, "still_note")
 
 
 def description(text: str) -> str:
@@ -82,14 +88,17 @@ def slider_style() -> dict[str, Any]:
     return {"continuous_update": not _in_colab()}
 
 
-class Debouncer:
-    """Delays slow work until the controls stop changing, so that dragging stays smooth."""
+class BackgroundWork:
+    """Does slow work once the controls stop changing, while they go on answering."""
 
     def __init__(self) -> None:
-        self._timer: TimerHandle | None = None
+        from concurrent.futures import ThreadPoolExecutor
 
-    def call(self, work: Callable[[], None]) -> None:
-        """Does `work` soon, or at once where nothing is dragged: in Colab, and outside a kernel."""
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._task: Task[None] | None = None
+
+    def start(self, work: Callable[[], _Result], show_result: Callable[[_Result], None]) -> None:
+        """In Colab, and outside a kernel, nothing is dragged, so the work is done at once."""
         import asyncio
 
         try:
@@ -97,11 +106,16 @@ class Debouncer:
         except RuntimeError:
             loop = None
         if loop is None or _in_colab():
-            work()
-        else:
-            self._timer = loop.call_later(_DEBOUNCE_SECONDS, work)
+            show_result(work())
+            return
+
+        async def after_a_rest() -> None:
+            await asyncio.sleep(_DEBOUNCE_SECONDS)
+            show_result(await asyncio.wrap_future(self._thread.submit(work)))
+
+        self._task = loop.create_task(after_a_rest())
 
     def cancel(self) -> None:
-        """Drops the work that is waiting, if there is any."""
-        if self._timer:
-            self._timer.cancel()
+        """Drops the work that is waiting, and the result of any that has begun."""
+        if self._task:
+            self._task.cancel()

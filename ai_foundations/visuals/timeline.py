@@ -1,5 +1,6 @@
 """An estimate's timeline as stacked layers, for the chart and the explorer to draw."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 from typing import TYPE_CHECKING
@@ -24,12 +25,24 @@ class StepLayout:
     layers: dict[str, list[int]]
     peak: "Point"
     peak_x: float
+    beside: Mapping[str, int]  # the lowest layers: what a GPU holds beside the tensors
+
+    @property
+    def at_peak(self) -> dict[str, int]:
+        """The size of each layer at the peak."""
+        parts = {**self.beside, **self.peak.components}
+        return {name: parts.get(name, 0) for name in self.layers}
+
+    @property
+    def top(self) -> int:
+        return self.peak.total + sum(self.beside.values())
 
     def alt(self, unit: Unit) -> str:
+        need = f" With {describe(self.beside, unit)}, it needs {unit.text(self.top)}."
         return (
             f"Area chart of memory through {', '.join(self.phases)}. The peak is "
             f"{unit.text(self.peak.total)}, in {self.peak.phase}: "
-            f"{describe(sizes(self.peak), unit)}."
+            f"{describe(sizes(self.peak), unit)}.{need if self.beside else ''}"
         )
 
 
@@ -52,7 +65,7 @@ def _widened(places: list[float], top: int) -> list[float]:
     ]
 
 
-def lay_out(estimate: "Estimate") -> StepLayout:
+def lay_out(estimate: "Estimate", beside: Mapping[str, int]) -> StepLayout:
     """The step from left to right, with the components that never change at the bottom."""
     phases: list[str] = []
     placed: list[tuple[float, Point]] = []
@@ -70,5 +83,6 @@ def lay_out(estimate: "Estimate") -> StepLayout:
     placed = [(0, placed[0][1]), *placed, (len(phases), placed[-1][1])]
     layers = {name: [p.components.get(name, 0) for _, p in placed] for name in COMPONENT_COLOURS}
     order = sorted(layers, key=lambda name: len(set(layers[name])) > 1)
-    used = {name: layers[name] for name in order if any(layers[name])}
-    return StepLayout(phases, [x for x, _ in placed], used, peak, peak_x)
+    used = {name: [size] * len(placed) for name, size in reversed(list(beside.items()))}
+    used |= {name: layers[name] for name in order if any(layers[name])}
+    return StepLayout(phases, [x for x, _ in placed], used, peak, peak_x, beside)

@@ -24,7 +24,7 @@ def test_on_a_laptop_the_explorer_is_seen_whole_and_follows_every_change(tmp_pat
         expect(page.locator("#filebrowser")).to_be_visible()
         seen = [output.get_by_text(label, exact=True) for label in OPEN_CONTROLS]
         seen += [verdict, output.get_by_role("img", name="Area chart of memory")]
-        seen += [output.get_by_text("Overhead"), output.get_by_text("Your own config.json")]
+        seen += [output.get_by_text("CUDA context"), output.get_by_text("Your own config.json")]
         seen += [output.get_by_role("button", name="Try way 1")]
         for each in seen:
             expect(each).to_be_in_viewport(ratio=1, timeout=5000)
@@ -49,6 +49,6 @@ def test_on_a_laptop_the_explorer_is_seen_whole_and_follows_every_change(tmp_pat
         expect(output.get_by_role("alert")).to_contain_text("not valid JSON")
         expect(verdict).to_have_count(0)
         output.get_by_role("textbox").fill(json.dumps({"model_type": "llama"}))
-        expect(output).to_contain_text("num_hidden_layers = 32")
+        expect(output).to_contain_text("No verdict")
         output.get_by_label("Model", exact=True).select_option("gpt2")
         expect(output).not_to_contain_text("pasted config,")

@@ -90,12 +90,32 @@ def test_a_comparison_names_the_smallest_gpu_that_fits():
     )
 
 
-def test_an_estimate_is_judged_with_its_overhead_as_everywhere_else():
-    step = estimate("gemma-3-4b", mode="infer")
-    card = f"{step.peak_bytes / GB + 0.3:.2f}GB"
-    assert estimate("gemma-3-4b", card, mode="infer").verdict.status == "tight"
-    assert "tight" in visuals.plot_breakdown(step, card).alt
-    assert "tight" in visuals.plot_comparison({"Prefill": step}, card).alt
+@pytest.mark.parametrize("share", [0.98, 1.04, 1.3])
+def test_an_estimates_bar_ends_at_its_need_and_has_its_verdict(share):
+    step = estimate("gpt2", batch_size=2)
+    card = f"{share * estimate('gpt2', '4GB', batch_size=2).verdict.need_bytes / GB:.2f}GB"
+    verdict = estimate("gpt2", card, batch_size=2).verdict
+    for figure in (visuals.plot_breakdown(step, card), visuals.plot_comparison({"A": step}, card)):
+        assert bars(figure)[-1][1] == pytest.approx(verdict.need_bytes)
+        assert f"GB, {verdict.status} (" in figure.alt
+        assert bool(figure.axes[0].patches) == (verdict.status == "tight")  # the shaded band
+    dot = next(
+        line for line in visuals.plot_timeline(step, card).axes[0].lines if line.get_marker() == "o"
+    )
+    assert dot.get_ydata()[0] == verdict.need_bytes
+
+
+def test_an_estimate_has_a_bar_for_each_gpu_since_their_kernels_differ():
+    options = {"lora_rank": 8, "seq_len": 2048}
+    figure = visuals.plot_comparison({"A": estimate("qwen3-0.6b", **options)}, ["T4", "L4"])
+    ends = [end for _, end, _ in bars(figure)]
+    for card in ("T4", "L4"):
+        assert estimate("qwen3-0.6b", card, **options).verdict.need_bytes in ends
+
+
+def test_a_total_of_ones_own_is_tight_near_a_gpus_limit_but_fits_a_budget():
+    assert "tight" in visuals.plot_breakdown({"weights": 14 * GB}, "T4").alt
+    assert "fits" in visuals.plot_breakdown({"weights": 14 * GB}, {"Budget": 14.5 * GB}).alt
 
 
 def test_other_names_never_take_the_colour_of_a_component():

@@ -1,18 +1,22 @@
 import asyncio
 import base64
+import html
 import json
 import re
 import shlex
+import threading
 
 import pytest
+from bs4 import BeautifulSoup
 from click.testing import CliRunner
 
 from ai_foundations import visuals
 from ai_foundations.cli import main
+from ai_foundations.display.numbers import size_text
 from ai_foundations.memory import Workload, estimate, fit
 from ai_foundations.utils.errors import InputError
-from ai_foundations.visuals.explore import widget
-from ai_foundations.visuals.explore.choices import CHOICES, FOLDED_GROUPS, OPEN_GROUPS
+from ai_foundations.visuals.explore import results, widget
+from ai_foundations.visuals.explore.controls import CHOICES, FOLDED_GROUPS, OPEN_GROUPS
 
 TINY = {
     "model_type": "llama",
@@ -26,17 +30,38 @@ TINY = {
 TINY_PARAMETERS = 100 * 64 + 2 * (4 * 64 * 64 + 3 * 64 * 128 + 2 * 64) + 64
 
 
-def peak(model, **options):
-    return leading_figure(estimate(model, **options).peak_bytes)
+@pytest.fixture(autouse=True)
+def no_search(request, monkeypatch):
+    """A search takes hundreds of estimates, so only the tests that ask for `plans` make one."""
+    if "plans" not in request.fixturenames:
+        for module in (results, widget):
+            monkeypatch.setattr(module, "advise", lambda step: results.Advice())
 
 
-def leading_figure(size):
-    return f'line-height:1.1">{size / 1024**3:.2f} GB<'
+@pytest.fixture
+def plans():
+    """Leaves the search for plans on."""
+
+
+def need(model, gpu, **options):
+    return f"needs {size_text(estimate(model, gpu, **options).verdict.need_bytes)}"
 
 
 def verdict(shown):
     """The words of the verdict, without the warnings under it."""
-    return re.sub("<[^>]*>", "", re.search('role="status".*? <div>(.*?)</div>', shown.html)[1])
+    return BeautifulSoup(shown.html, "html.parser").find(role="status").get_text(" ")
+
+
+def depth(style):
+    return int(re.search(r"top:(-?\d+)px", style)[1])
+
+
+def dot_and_lines(shown):
+    """How far down the chart are the dot on the need, the limit, and the foot of the tight band."""
+    styles = re.findall('style="(position:absolute[^"]*)"', shown.html)
+    (dot,) = (depth(style) + 4 for style in styles if "border-radius" in style)
+    (band,) = (style for style in styles if "background" in style)
+    return dot, depth(band), depth(band) + int(re.search(r";height:(\d+)px", band)[1])
 
 
 def disabled(shown):
@@ -60,21 +85,21 @@ def test_every_option_of_a_workload_has_a_control():
     assert sorted(CHOICES) == sorted(grouped) == sorted(Workload().options())
 
 
-def test_the_verdict_and_the_peak_follow_a_slider(page):
+def test_the_verdict_and_the_need_follow_a_slider(page, plans):
     shown = page(visuals.explorer, "gemma-3-4b", "H100")
     assert "Fits on the H100" in shown.html
     assert "Ways to make it fit" not in shown.html
     shown["Batch size"].value = 8
     assert "Does not fit on the H100" in shown.html
-    assert peak("gemma-3-4b", batch_size=8) in shown.html
+    assert need("gemma-3-4b", "H100", batch_size=8) in shown.html
     assert fit("gemma-3-4b", "H100", batch_size=8).plans[0].summary in shown.html
 
 
 def test_controls_start_at_unusual_values_too(page):
     options = {"batch_size": 5, "seq_len": 5076, "lora_rank": 3, "lora_targets": "up_proj"}
     shown = page(visuals.explorer, "gemma-3-4b", "23.5GB", **options)
-    assert peak("gemma-3-4b", **options) in shown.html
-    assert peak("gemma-3-4b", **options) in shown.data["text/html"]
+    assert need("gemma-3-4b", "23.5GB", **options) in shown.html
+    assert need("gemma-3-4b", "23.5GB", **options) in shown.data["text/html"]
     assert shown["Tokens"].label == "5,076"
 
 
@@ -83,9 +108,9 @@ def test_an_option_that_is_off_says_so_and_can_be_turned_off_again(page):
     assert shown["LoRA rank"].label == "no LoRA"
     shown["LoRA rank"].label = "8"
     assert shown["Quantisation"].label == "none"
-    assert peak("gemma-3-4b", lora_rank=8) in shown.html
+    assert need("gemma-3-4b", "H100", lora_rank=8) in shown.html
     shown["LoRA rank"].label = "no LoRA"
-    assert peak("gemma-3-4b") in shown.html
+    assert need("gemma-3-4b", "H100") in shown.html
 
 
 def test_options_that_do_not_apply_say_why_and_get_their_values_back(page):
@@ -96,14 +121,14 @@ def test_options_that_do_not_apply_say_why_and_get_their_values_back(page):
     assert {"Optimizer", "Checkpointing", "Accumulation"} <= disabled(shown)
     assert not {"KV cache", "Quantisation"} & disabled(shown)
     assert (shown["Optimizer"].label, shown["Checkpointing"].value) == ("only for training", False)
-    assert peak("gemma-3-4b", mode="infer") in shown.html
+    assert need("gemma-3-4b", "H100", mode="infer") in shown.html
     shown["Mode"].value = "train"
     assert (shown["Optimizer"].label, shown["Checkpointing"].value) == ("sgd", True)
-    assert peak("gemma-3-4b", checkpointing=True, optimizer="sgd") in shown.html
+    assert need("gemma-3-4b", "H100", checkpointing=True, optimizer="sgd") in shown.html
 
 
 @pytest.mark.parametrize("options", [{"batch_size": 8}, {"mode": "infer", "batch_size": 512}])
-def test_trying_a_suggestion_makes_it_fit_in_one_redraw(page, monkeypatch, options):
+def test_trying_a_suggestion_makes_it_fit_in_one_redraw(page, plans, monkeypatch, options):
     shown = page(visuals.explorer, "gemma-3-4b", "T4", **options)
     redraws = counted(monkeypatch, "result")
     shown["Try way 1"].click()
@@ -114,36 +139,83 @@ def test_trying_a_suggestion_makes_it_fit_in_one_redraw(page, monkeypatch, optio
     assert row.layout.display == "none"
 
 
-def test_in_a_kernel_a_drag_is_drawn_at_once_and_only_its_end_is_searched(page, monkeypatch):
+def test_in_a_kernel_a_drag_is_drawn_at_once_and_only_its_end_is_searched(page, plans, monkeypatch):
     shown = page(visuals.explorer, "gemma-3-4b", "H100")
     searches = counted(monkeypatch, "advise")
 
     async def drag():
         for size in (2, 4, 8):
             shown["Batch size"].value = size
-            assert peak("gemma-3-4b", batch_size=size) in shown.html
+            assert need("gemma-3-4b", "H100", batch_size=size) in shown.html
         assert "The most that fits" not in shown.html
-        while not searches:
+        while "Ways to make it fit" not in shown.html:
             await asyncio.sleep(0.02)
 
     asyncio.run(asyncio.wait_for(drag(), 60))
     assert [step.workload.batch_size for step in searches] == [8]
-    assert "Ways to make it fit" in shown.html
 
 
-def test_a_model_too_large_for_one_card_is_offered_several(page):
+def test_a_slow_search_keeps_no_paste_waiting_and_its_late_answer_is_dropped(page, monkeypatch):
+    shown = page(visuals.explorer, "gpt2")
+    begun, may_end = threading.Event(), threading.Event()
+
+    def advise(step):
+        begun.set()
+        assert may_end.wait(30)
+        return results.Advice(remark=f"advice for {step.parameters}.")
+
+    async def paste_during_a_search():
+        shown["Batch size"].value = 2
+        await asyncio.to_thread(begun.wait)
+        paste(shown, json.dumps(TINY))
+        assert f"{TINY_PARAMETERS:,} parameters" in shown.html
+        may_end.set()
+        while "advice for" not in shown.html:
+            await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(widget, "advise", advise)
+    asyncio.run(asyncio.wait_for(paste_during_a_search(), 60))
+    assert f"advice for {TINY_PARAMETERS}." in shown.html
+
+
+def test_a_config_of_absurd_depth_is_refused_before_it_is_estimated(page, monkeypatch):
+    shown = page(visuals.explorer, "gpt2")
+    monkeypatch.delattr(widget, "estimate")
+    paste(shown, json.dumps(TINY | {"num_hidden_layers": 4096}))
+    assert 'role="alert"' in shown.html and "4,096" in shown.html
+
+
+def test_the_same_config_can_be_pasted_again_after_a_preset(page):
+    shown = page(visuals.explorer, "gpt2")
+    for _ in range(2):
+        paste(shown, json.dumps(TINY))
+        assert f"{TINY_PARAMETERS:,} parameters" in shown.html
+        shown["Model"].value = "gpt2"
+        assert f"{TINY_PARAMETERS:,} parameters" not in shown.html
+    shown["Model"].value = "your pasted config"
+    assert f"{TINY_PARAMETERS:,} parameters" in shown.html
+
+
+def test_a_config_with_no_sizes_gets_no_verdict_and_no_figures(page):
+    shown = page(visuals.explorer, "gpt2")
+    paste(shown, '{"model_type": "qwen2"}')
+    assert "hidden_size" in shown.html
+    assert not re.search(" GB|Fits|Does not fit|<img", shown.html)
+
+
+def test_a_model_too_large_for_one_card_is_offered_several(page, plans):
     shown = page(visuals.explorer, "llama-3.1-70b", "T4")
     shown["Try way 1"].click()
     assert shown["GPUs"].value > 1
     assert "Fits on the T4" in shown.html
 
 
-def test_the_command_gives_the_same_peak(page):
+def test_the_command_gives_the_same_need(page):
     shown = page(visuals.explorer, "gemma-3-4b", "A100 80GB", lora_rank=8, quantization="nf4")
     shown["Tokens"].value = 4096
-    command = re.search(r">ai-foundations ([^<]+)<", shown.html.replace("&quot;", '"'))[1]
-    result = CliRunner().invoke(main, [*shlex.split(command.replace("&#x27;", "'")), "--json"])
-    assert leading_figure(json.loads(result.stdout)["peak_bytes"]) in shown.html
+    command = re.search(r">ai-foundations ([^<]+)<", html.unescape(shown.html))[1]
+    result = CliRunner().invoke(main, [*shlex.split(command), "--json"])
+    assert size_text(json.loads(result.stdout)["gpu"]["need_bytes"]) in verdict(shown)
 
 
 def test_a_pasted_config_becomes_the_model_and_a_bad_one_leaves_no_figures(page):
@@ -153,12 +225,12 @@ def test_a_pasted_config_becomes_the_model_and_a_bad_one_leaves_no_figures(page)
     assert "<script>" not in shown.html
     assert " GB" not in shown.html
     paste(shown, "")
-    assert peak("gemma-3-4b") in shown.html
+    assert need("gemma-3-4b", "T4") in shown.html
     paste(shown, "\ufeff" + json.dumps(TINY, indent=1).replace("\n", "\r\n"))
     assert f"{TINY_PARAMETERS:,} parameters" in shown.html
     assert "Fits on the T4" in shown.html
     assert "estimate config.json" in shown.html
-    paste(shown, json.dumps(TINY | {"num_hidden_layers": 200, "hidden_size": 8192}))
+    paste(shown, json.dumps(TINY | {"num_hidden_layers": 20, "hidden_size": 16384}))
     assert "Does not fit on the T4" in shown.html
 
 
@@ -170,12 +242,10 @@ def test_nothing_of_a_pasted_config_stays_under_another_model(page):
         assert shown.html == fresh.html
 
 
-def test_a_pasted_config_shows_its_defaults_and_its_own_quantisation(page):
+def test_a_pasted_config_shows_its_own_quantisation(page):
     shown = page(visuals.explorer, "gpt2", mode="infer")
     gptq = {"quant_method": "gptq", "bits": 4, "group_size": 128}
-    paste(shown, json.dumps({"model_type": "llama", "quantization_config": gptq}))
-    assert "num_hidden_layers</code> = 32" in shown.html
-    assert "as the config says" in shown.html
+    paste(shown, json.dumps(TINY | {"quantization_config": gptq}))
     assert shown["Quantisation"].label.startswith("as the config: gptq")
     shown["Model"].value = "gpt2"
     assert shown["Quantisation"].label == "none"
@@ -201,7 +271,7 @@ def test_the_advice_to_set_text_only_can_be_followed(page):
 )
 def test_a_run_that_cannot_work_is_never_said_to_fit(page, model, options, reason):
     judged = estimate(model, "H100", **options).verdict
-    assert judged.high_bytes < judged.gpu.capacity_bytes
+    assert judged.need_bytes < judged.tight_above_bytes
     shown = page(visuals.explorer, model, "H100", **options)
     assert "Cannot work" in verdict(shown)
     assert reason in verdict(shown)
@@ -211,22 +281,40 @@ def test_a_run_that_cannot_work_is_never_said_to_fit(page, model, options, reaso
 def test_a_kernel_that_the_card_lacks_is_not_blamed_on_memory(page):
     shown = page(visuals.explorer, "gpt2", "T4", attention="flash")
     assert "Cannot work on the T4" in verdict(shown)
-    assert "no FlashAttention" in shown.html
+    assert "FlashAttention" in verdict(shown)
     assert "out of memory" not in verdict(shown)
 
 
-@pytest.mark.parametrize(("spare_gb", "words"), [(0.05, "step runs out"), (0.3, "may run out")])
-def test_a_peak_under_the_limit_that_does_not_fit_is_explained(page, spare_gb, words):
-    card = f"{estimate('gpt2').peak_bytes / 1024**3 + spare_gb:.2f}GB"
-    assert words in verdict(page(visuals.explorer, "gpt2", card))
+@pytest.mark.parametrize(
+    ("share", "status"), [(0.95, "does not fit"), (1.04, "tight"), (1.2, "fits")]
+)
+def test_the_chart_shows_what_decides_the_verdict(page, share, status):
+    step = estimate("gpt2", "2GB")
+    card = f"{share * step.verdict.need_bytes / 1024**3:.2f}GB"
+    judged = estimate("gpt2", card).verdict
+    assert judged.status == status and judged.peak_bytes < judged.capacity_bytes
+    shown = page(visuals.explorer, "gpt2", card)
+    assert re.findall(r"[\d.]+ GB(?! GPU)", verdict(shown)) == [
+        size_text(judged.need_bytes),
+        size_text(judged.capacity_bytes),
+    ]
+    dot, limit, tight = dot_and_lines(shown)
+    assert status == ("does not fit" if dot < limit else "tight" if dot < tight else "fits")
+
+
+def test_unfused_attention_is_in_the_chart(page):
+    options = {"lora_rank": 8, "checkpointing": True, "chunked_loss": True}
+    shown = page(visuals.explorer, "gemma-3-4b", "T4", batch_size=2, seq_len=6144, **options)
+    dot, limit, _ = dot_and_lines(shown)
+    assert "Does not fit" in verdict(shown) and dot < limit
 
 
 def test_every_colour_of_the_timeline_is_in_the_key(page):
-    html = page(visuals.explorer, "gemma-3-4b", batch_size=8).html
-    svg = base64.b64decode(re.search('svg\\+xml;base64,([^"]+)', html)[1]).decode()
+    shown = page(visuals.explorer, "gemma-3-4b", batch_size=8).html
+    svg = base64.b64decode(re.search('svg\\+xml;base64,([^"]+)', shown)[1]).decode()
     colours = set(re.findall('fill="(#[0-9A-F]+)"', svg))
-    assert len(colours) == 7  # gradients among them, of which there are none at the peak
-    assert colours == set(re.findall("height:12px;background:(#[0-9A-F]+)", html))
+    assert len(colours) == 9  # gradients among them, of which there are none at the peak
+    assert colours == set(re.findall("height:12px;background:(#[0-9A-F]+)", shown))
 
 
 def test_the_still_view_names_its_settings_and_offers_nothing_to_click(page):
@@ -242,7 +330,7 @@ def test_an_impossible_choice_is_explained_and_can_be_undone(page):
     assert "for training only" in shown.html
     assert " GB" not in shown.html
     shown["Precision"].value = "fp32"
-    assert peak("gemma-3-4b", mode="infer", precision="fp32") in shown.html
+    assert need("gemma-3-4b", "H100", mode="infer", precision="fp32") in shown.html
 
 
 def test_a_terminal_gets_the_estimate_as_text(capsys):

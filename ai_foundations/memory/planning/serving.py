@@ -23,6 +23,7 @@ from ai_foundations.memory.planning.serving_search import MAX_TENSOR_PARALLEL, D
 from ai_foundations.memory.planning.vllm import ServerSettings
 from ai_foundations.memory.planning.vllm_memory import cached_layers, paging, replica
 from ai_foundations.replay.models import Model, load_model
+from ai_foundations.replay.step.caveats import missing_sizes_text
 from ai_foundations.replay.workload import Workload, brief, whole_number
 from ai_foundations.utils.errors import InputError, did_you_mean
 
@@ -271,6 +272,8 @@ def serve(
     card = find_gpu(gpu)
     workload = _workload({**options, "seq_len": seq_len, "gpus": 1 if gpus is None else gpus})
     loaded = load_model(model, workload.text_only)
+    if loaded.missing_sizes:
+        raise InputError(missing_sizes_text(loaded.missing_sizes))
     wanted = whole_number("sequences", sequences, 1, _MAX_SEQUENCES)
     if not isinstance(utilization, Real) or not 0 < utilization <= 1:
         raise InputError(

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ai_foundations.gpu.gpus import AMPERE, MIB, Gpu
+from ai_foundations.gpu.gpus import AMPERE, Gpu
 from ai_foundations.memory.estimator.command import shell_line
 from ai_foundations.replay.models import Model
 from ai_foundations.replay.models.quantization import FORMATS, Quantization
 from ai_foundations.replay.workload import Workload
-
-CONTEXT_BYTES = 512 * MIB  # CUDA's context, as vLLM's logs give it for an H100
 
 _TURING, _ADA = (7, 5), (8, 9)
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -39,7 +37,7 @@ _CHECKPOINT_FORMATS = {
 }
 
 
-class Refusal(NamedTuple):
+class VllmRefusal(NamedTuple):
     """Why a server would not start, and the options that remove the reason, if any do."""
 
     reason: str
@@ -89,7 +87,9 @@ class ServerSettings:
     @property
     def highest_utilization(self) -> float:
         """vLLM's share must be free after it has made its own context (v1/worker/utils.py)."""
-        return (100 * (self.gpu.capacity_bytes - CONTEXT_BYTES) // self.gpu.capacity_bytes) / 100
+        return (
+            100 * (self.gpu.capacity_bytes - self.gpu.context_bytes) // self.gpu.capacity_bytes
+        ) / 100
 
 
 def _text_config(model: Model) -> Mapping[str, Any]:
@@ -124,7 +124,7 @@ def _checkpoint_method(model: Model) -> str:
     return str(settings.get("quant_method", "an unnamed format")).lower()[:40]
 
 
-def _weight_refusals(server: ServerSettings) -> Iterator[Refusal]:
+def _weight_refusals(server: ServerSettings) -> Iterator[VllmRefusal]:
     model, asked, stored = server.model, server.workload.quantization, server.weight_format
     if not stored:
         return
@@ -132,33 +132,35 @@ def _weight_refusals(server: ServerSettings) -> Iterator[Refusal]:
     rule = WeightFormat() if asked else _CHECKPOINT_FORMATS.get(method)
     to_int4 = {"quantization": "int4"}
     if (asked or "").startswith("nf4") or (not asked and method == "bitsandbytes"):
-        yield Refusal("vLLM does not load the formats of bitsandbytes, such as NF4.", to_int4)
+        yield VllmRefusal("vLLM does not load the formats of bitsandbytes, such as NF4.", to_int4)
     elif not rule or not stored.bits:
-        yield Refusal(f"`serve` cannot size the weights of this checkpoint ({method}).", to_int4)
+        yield VllmRefusal(
+            f"`serve` cannot size the weights of this checkpoint ({method}).", to_int4
+        )
     elif method == "gptq" and not asked and stored.bits not in (4, 8):
-        yield Refusal("vLLM runs GPTQ weights of 4 or 8 bits only.", to_int4)
+        yield VllmRefusal("vLLM runs GPTQ weights of 4 or 8 bits only.", to_int4)
     elif server.gpu.capability < rule.oldest_gpu:
-        yield Refusal(f"vLLM has no kernel for {stored.name} weights on the {server.gpu}.")
+        yield VllmRefusal(f"vLLM has no kernel for {stored.name} weights on the {server.gpu}.")
     elif server.dtype not in rule.dtypes:
         dtypes = " or ".join(rule.dtypes)
         reason = f"vLLM runs {stored.name} weights in {dtypes} only."
-        yield Refusal(reason, {"precision": "bf16"})
+        yield VllmRefusal(reason, {"precision": "bf16"})
 
 
-def _dtype_refusals(server: ServerSettings) -> Iterator[Refusal]:
+def _dtype_refusals(server: ServerSettings) -> Iterator[VllmRefusal]:
     model, gpu = server.model, server.gpu
     if server.dtype == "fp16" and (model.model_type in _REFUSES_FP16 or model.overflows_fp16):
         reason = f"vLLM refuses fp16 for {model.name}, whose values overflow it"
         if gpu.native_bf16:
-            yield Refusal(f"{reason}.", {"precision": "bf16"})
+            yield VllmRefusal(f"{reason}.", {"precision": "bf16"})
         else:
-            yield Refusal(f"{reason}, and the {gpu} has no bfloat16.", {"precision": "fp32"})
+            yield VllmRefusal(f"{reason}, and the {gpu} has no bfloat16.", {"precision": "fp32"})
     # v1/attention/backends/mla, and third_party/flash_linear_attention/ops/chunk.py
     if server.dtype == "fp32" and (model.latent or server.has_linear_attention):
         reason = f"vLLM has no fp32 kernel for the attention of {model.name}."
-        yield Refusal(reason, {"precision": "bf16"})
+        yield VllmRefusal(reason, {"precision": "bf16"})
     if model.latent and gpu.capability < AMPERE:
-        yield Refusal(f"vLLM's latent attention needs FlashAttention, which the {gpu} lacks.")
+        yield VllmRefusal(f"vLLM's latent attention needs FlashAttention, which the {gpu} lacks.")
 
 
 def _has_fp8_cache(server: ServerSettings) -> bool:
@@ -174,16 +176,18 @@ def _has_fp8_cache(server: ServerSettings) -> bool:
     return server.gpu.capability >= (_ADA if needs_triton else AMPERE)
 
 
-def _cache_refusals(server: ServerSettings) -> Iterator[Refusal]:
+def _cache_refusals(server: ServerSettings) -> Iterator[VllmRefusal]:
     model, asked = server.model, server.workload.cache_dtype
     if asked == "fp8" and not _has_fp8_cache(server):
         reason = f"vLLM has no kernel for an fp8 cache of {model.name} on the {server.gpu}."
-        yield Refusal(reason, {"cache_dtype": None if model.latent else "int8"})
+        yield VllmRefusal(reason, {"cache_dtype": None if model.latent else "int8"})
     elif asked in ("int8", "int4") and model.latent:
-        yield Refusal(f"vLLM has no {asked} cache for latent attention.", {"cache_dtype": "fp8"})
+        yield VllmRefusal(
+            f"vLLM has no {asked} cache for latent attention.", {"cache_dtype": "fp8"}
+        )
     elif asked not in (None, server.workload.dtype, server.dtype, *_CACHE_FORMATS):
         reason = "vLLM keeps a cache that is not quantised in the model's own dtype."
-        yield Refusal(reason, {"cache_dtype": None})
+        yield VllmRefusal(reason, {"cache_dtype": None})
 
 
 def splits_evenly(server: ServerSettings) -> bool:
@@ -214,27 +218,29 @@ def splits_evenly(server: ServerSettings) -> bool:
     )
 
 
-def refusals(server: ServerSettings) -> Iterator[Refusal]:
+def refusals(server: ServerSettings) -> Iterator[VllmRefusal]:
     """The reasons why vLLM would not start, however much memory there is."""
     model, gpu, workload = server.model, server.gpu, server.workload
     if gpu.capability < _TURING:
-        yield Refusal(f"vLLM does not run on a GPU as old as the {gpu}.")
+        yield VllmRefusal(f"vLLM does not run on a GPU as old as the {gpu}.")
         return
     yield from _weight_refusals(server)
     yield from _dtype_refusals(server)
     yield from _cache_refusals(server)
     if workload.seq_len > (longest := longest_sequence(model)):
         reason = f"vLLM takes at most {longest:,} tokens in a sequence of {model.name}."
-        yield Refusal(reason, {"seq_len": longest})
+        yield VllmRefusal(reason, {"seq_len": longest})
     if server.utilization > (highest := server.highest_utilization):
         reason = f"CUDA's context leaves at most {highest:.0%} of the {gpu} for vLLM to take."
-        yield Refusal(reason, {"utilization": highest})
+        yield VllmRefusal(reason, {"utilization": highest})
     if workload.lora_rank and model.model_type == "gpt2":
-        yield Refusal("vLLM takes no adapters for GPT-2. Merge them into the weights.")
+        yield VllmRefusal("vLLM takes no adapters for GPT-2. Merge them into the weights.")
     elif (workload.lora_rank or 0) > _LORA_RANKS[-1]:
-        yield Refusal(f"vLLM takes adapters of rank {_LORA_RANKS[-1]} at most.")
+        yield VllmRefusal(f"vLLM takes adapters of rank {_LORA_RANKS[-1]} at most.")
     if not splits_evenly(server):
-        yield Refusal(f"vLLM cannot split the weights of {model.name} over {workload.gpus} GPUs.")
+        yield VllmRefusal(
+            f"vLLM cannot split the weights of {model.name} over {workload.gpus} GPUs."
+        )
 
 
 def other_checkpoint(server: ServerSettings) -> str | None:

@@ -4,14 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ai_foundations.gpu.gpus import GIB
+from ai_foundations.gpu.gpus import MIB
+from ai_foundations.gpu.verdict import NCCL_BYTES
 from ai_foundations.memory.estimator.estimate import weight_bytes
-from ai_foundations.memory.planning.vllm import CONTEXT_BYTES, ServerSettings
+from ai_foundations.memory.planning.vllm import ServerSettings
 from ai_foundations.replay.models.quantization import ceil_div
 from ai_foundations.replay.step.cache import cache_bytes
 from ai_foundations.replay.step.sharding import tensor_parallel_share
 
-_NCCL_BYTES = 2 * GIB  # vLLM's logs show 1.8 to 1.9 GB more on each GPU once a model is split
+_OUTSIDE_BYTES = 512 * MIB  # what vLLM's logs count outside PyTorch, on an H100
 _FEWEST_SAMPLED = 256  # sequences whose logits are allowed for, however few the cache holds
 
 # From v1/core/single_type_kv_cache_manager.py and platforms/interface.py.
@@ -123,7 +124,7 @@ def _pass_bytes(server: ServerSettings) -> int:
     mlp = 3 * width // gpus  # gate, up and their product
     stream = 3 * model.hidden_size  # the residual, its norm and the layer's output
     layer = server.batched_tokens * (mlp + stream) * (4 if server.dtype == "fp32" else 2)
-    return layer + CONTEXT_BYTES + (_NCCL_BYTES if gpus > 1 else 0)
+    return layer + _OUTSIDE_BYTES + (NCCL_BYTES if gpus > 1 else 0)
 
 
 def replica(server: ServerSettings) -> Replica:

@@ -8,15 +8,17 @@ from ai_foundations.display.numbers import number_text
 from ai_foundations.display.palette import NEUTRAL
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.arguments import checked_call
-from ai_foundations.visuals.charts.rows import MAX_ROWS, Piece, Row, draw_rows, stack
+from ai_foundations.visuals.charts.rows import MAX_ROWS, BarRow, Piece, draw_rows, stack
 from ai_foundations.visuals.components import (
     OTHER_COLOURS,
     Gpus,
     Parts,
     colours,
     heading,
-    limits,
     mentioned_colour,
+    need_text,
+    needed_sizes,
+    on_each_gpu,
     sizes,
     total_text,
 )
@@ -40,24 +42,43 @@ def _source(source: str) -> tuple[str, str]:
     return _SOURCES[source]
 
 
-def _rows(data: Any, what: str, unit: Unit, gpu: Gpus = None) -> list[Row]:
+def _totals(
+    label: str, parts: Any, what: str, gpu: Gpus, unit: Unit
+) -> list[tuple[str, dict[str, float], str]]:
+    """The label, the parts and the text of a stacked bar. An estimate has one for each GPU."""
+    if steps := on_each_gpu(parts, gpu):
+        labels = [f"{label} on {step.gpu}" for step in steps] if len(steps) > 1 else [label]
+        return [
+            (name, needed_sizes(step), need_text(step, unit))
+            for name, step in zip(labels, steps, strict=True)
+        ]
+    given = sizes(parts, what)
+    return [(label, given, total_text(sum(given.values()), gpu, unit))]
+
+
+def _rows(data: Any, what: str, unit: Unit, gpu: Gpus = None) -> list[BarRow]:
     """A plain bar for each number in `data`, and a stacked one for each set of parts."""
     entries = labelled(data, what, MAX_ROWS)
     stacks = {
-        label: sizes(value, f"`{label}`")
+        label: _totals(heading(label), value, f"`{label}`", gpu, unit)
         for label, value in entries.items()
         if isinstance(value, Mapping) or hasattr(value, "components")
     }
-    palette = colours(name for parts in stacks.values() for name in parts)
+    palette = colours(
+        name for totals in stacks.values() for _, parts, _ in totals for name in parts
+    )
     rows = []
     for label, value in entries.items():
         if label in stacks:
-            pieces = stack(stacks[label], palette)
+            rows += [
+                BarRow(name, stack(parts, palette), text) for name, parts, text in stacks[label]
+            ]
         else:
             colour = NEUTRAL if stacks else colours([label])[label]
-            least = 0 if unit.name == "bytes" else -math.inf
-            pieces = [Piece(0, number(value, f"`{label}`", least), colour)]
-        rows.append(Row(heading(label), pieces, total_text(value, pieces[-1].end, gpu, unit)))
+            size = number(value, f"`{label}`", 0 if unit.name == "bytes" else -math.inf)
+            rows.append(
+                BarRow(heading(label), [Piece(0, size, colour)], total_text(size, gpu, unit))
+            )
     return rows
 
 
@@ -65,16 +86,20 @@ def _rows(data: Any, what: str, unit: Unit, gpu: Gpus = None) -> list[Row]:
 def plot_breakdown(
     parts: Parts, gpu: Gpus = None, *, title: str = "Where the memory goes", decimal: bool = False
 ) -> "Figure":
-    """A bar for each component, then their total against the GPU's limit."""
-    unit, gpus, components = Unit(decimal=decimal), limits(gpu), sizes(parts)
-    palette = colours(components)
+    """A bar for each component, then their total against the GPU's limit.
+
+    With several GPUs, an estimate's components are those on the first.
+    """
+    unit = Unit(decimal=decimal)
+    totals = _totals("Total", parts, "`parts`", gpu, unit)
+    palette = colours(name for _, each, _ in totals for name in each)
     rows = [
-        Row(name, [Piece(0, size, palette[name])], unit.text(size))
-        for name, size in components.items()
+        BarRow(name, [Piece(0, size, palette[name])], unit.text(size))
+        for name, size in totals[0][1].items()
     ]
-    total = total_text(parts, sum(components.values()), gpu, unit)
-    rows.append(Row("Total", stack(components, palette), total, bold=True, starts_group=True))
-    return draw_rows(rows, title, unit, gpus)
+    for label, each, text in totals:
+        rows.append(BarRow(label, stack(each, palette), text, bold=True, starts_group=True))
+    return draw_rows(rows, title, unit, gpu)
 
 
 @checked_call
@@ -87,7 +112,7 @@ def plot_comparison(
 ) -> "Figure":
     """A stacked bar for each set-up, against the GPU's limit."""
     unit = Unit(decimal=decimal)
-    return draw_rows(_rows(setups, "`setups`", unit, gpu), title, unit, limits(gpu))
+    return draw_rows(_rows(setups, "`setups`", unit, gpu), title, unit, gpu)
 
 
 @checked_call
@@ -103,7 +128,7 @@ def plot_bars(
     if log and any(len(row.pieces) > 1 or row.pieces[0].end < 0 for row in rows):
         raise InputError("A log axis cannot show stacked or negative bars. Leave out `log=True`.")
     note = "The axis is logarithmic: equal steps along it are equal factors." if log else ""
-    return draw_rows(rows, title, Unit(unit), {}, note=note, log=log)
+    return draw_rows(rows, title, Unit(unit), None, note=note, log=log)
 
 
 @checked_call
@@ -118,23 +143,23 @@ def plot_waterfall(
     decimal: bool = False,
 ) -> "Figure":
     """A waterfall chart: the first of `steps`, each later change, and the total."""
-    unit, gpus = Unit(decimal=decimal), limits(gpu)
-    rows: list[Row] = []
+    unit = Unit(decimal=decimal)
+    rows: list[BarRow] = []
     reached = 0.0
     for label, value in labelled(steps, "`steps`", MAX_ROWS).items():
         change = number(value, f"`{label}`")
         piece = Piece(reached, reached + change, mentioned_colour(label) if rows else NEUTRAL)
         sign = "−" if change < 0 else "+" if rows else ""
-        rows.append(Row(heading(label), [piece], sign + unit.text(abs(change))))
+        rows.append(BarRow(heading(label), [piece], sign + unit.text(abs(change))))
         reached += change
-    value = total_text(steps, reached, gpu, unit)
-    rows.append(Row(total, [Piece(0, reached, NEUTRAL)], value, bold=True, starts_group=True))
+    value = total_text(reached, gpu, unit)
+    rows.append(BarRow(total, [Piece(0, reached, NEUTRAL)], value, bold=True, starts_group=True))
     note = ""
     if measured is not None:
         label, note = _source(source)
         size = number(measured, "`measured`", least=0)
-        rows.append(Row(label, [Piece(0, size, NEUTRAL)], unit.text(size), bold=True))
-    return draw_rows(rows, title, unit, gpus, note=note)
+        rows.append(BarRow(label, [Piece(0, size, NEUTRAL)], unit.text(size), bold=True))
+    return draw_rows(rows, title, unit, gpu, note=note)
 
 
 def _error(predicted: float, measured: float) -> str:
@@ -166,8 +191,10 @@ def plot_against_measurements(
     for index, (case, value) in enumerate(cases.items()):
         size = number(value, f"The measurement of `{case}`", least=1)
         text = f"{unit.text(size)}, {kind[0].lower()}{kind[1:]}"
-        rows.append(Row(case, [Piece(0, size, NEUTRAL)], text, bold=True, starts_group=index > 0))
+        rows.append(
+            BarRow(case, [Piece(0, size, NEUTRAL)], text, bold=True, starts_group=index > 0)
+        )
         for (name, values), colour in zip(predictions.items(), OTHER_COLOURS[1:], strict=False):
             text = f"{unit.text(values[index])}, {_error(values[index], size)}"
-            rows.append(Row(name, [Piece(0, values[index], colour)], text))
-    return draw_rows(rows, title, unit, {}, note=note)
+            rows.append(BarRow(name, [Piece(0, values[index], colour)], text))
+    return draw_rows(rows, title, unit, None, note=note)

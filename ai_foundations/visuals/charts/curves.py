@@ -7,6 +7,7 @@ from itertools import accumulate, cycle, pairwise
 from typing import TYPE_CHECKING, Any
 
 from ai_foundations.display.numbers import number_text
+from ai_foundations.display.palette import TIGHT_COLOUR
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.arguments import checked_call
 from ai_foundations.visuals.charts.axes import LINE, Scale, height, new_chart, scale_for, wrap
@@ -15,11 +16,15 @@ from ai_foundations.visuals.components import (
     GUIDE,
     INK,
     MAX_PARTS,
+    TIGHT_NOTE,
     Gpus,
+    beside_the_peak,
     colours,
     describe,
     heading,
     limits,
+    on_each_gpu,
+    tight_bands,
 )
 from ai_foundations.visuals.timeline import lay_out
 from ai_foundations.visuals.units import Unit, labelled, numbers
@@ -143,30 +148,43 @@ def plot_timeline(
     title: str = "Memory over one step",
     decimal: bool = False,
 ) -> "Figure":
-    """What is in memory as a step runs, with its phases named and its peak marked."""
+    """What is in memory as a step runs, with its phases named and its peak marked.
+
+    With a known GPU, it is the step on that GPU, on top of what the GPU holds beside tensors.
+    With several, it is the step on the first.
+    """
     if not isinstance(getattr(estimate, "timeline", None), tuple):
         raise InputError("A timeline needs the result of `ai_foundations.memory.estimate`.")
-    unit, gpus, step = Unit(decimal=decimal), limits(gpu), lay_out(estimate)
-    phases, peak, palette = step.phases, step.peak, colours(step.layers)
+    verdict = None
+    if steps := on_each_gpu(estimate, gpu):
+        estimate, verdict = steps[0], steps[0].verdict
+    unit, gpus, step = (
+        Unit(decimal=decimal),
+        limits(gpu),
+        lay_out(estimate, beside_the_peak(verdict)),
+    )
+    phases, palette, bands = step.phases, colours(step.layers), tight_bands([step.top], gpu)
     names = {index + 0.5: phase.capitalize() for index, phase in enumerate(phases)}
     x = Scale(0, len(phases), names, "Order of operations (not to scale in time)")
     alt = step.alt(unit) + _limits_alt(gpus, unit)
-    with new_chart(title, alt, x, _HEIGHT, note="The legend gives sizes at the peak.") as (
-        figure,
-        axes,
-    ):
+    top_text = f"Peak: {unit.text(step.peak.total)}"
+    if verdict:
+        need = f"Needs {unit.text(step.top)}\n" if step.beside else ""
+        top_text, alt = f"{top_text}\n{need}{verdict.headline}", f"{alt} {verdict.headline}."
+    note = f"The legend gives sizes at the peak. {TIGHT_NOTE if bands else ''}".strip()
+    with new_chart(title, alt, x, _HEIGHT, note=note) as (figure, axes):
         areas = axes.stackplot(step.xs, *step.layers.values(), colors=list(palette.values()), lw=0)
         for boundary in range(1, len(phases)):
             axes.axvline(boundary, color=FAINT_INK, linewidth=0.6)
+        for low, high in bands:
+            axes.axhspan(low, high, color=TIGHT_COLOUR, linewidth=0, zorder=0)
         axes.tick_params(axis="x", length=0, labelcolor=INK)
-        (dot,) = axes.plot(step.peak_x, peak.total, "o", color=INK, markersize=5, clip_on=False)
-        at_peak = [peak.components.get(name, 0) for name in step.layers]
+        (dot,) = axes.plot(step.peak_x, step.top, "o", color=INK, markersize=5, clip_on=False)
+        tops = accumulate(step.at_peak.values())
         legend: list[tuple[float, Any, str]] = [
             (top, area, f"{heading(name)} {unit.text(size)}")
-            for name, area, size, top in zip(
-                step.layers, areas, at_peak, accumulate(at_peak), strict=True
-            )
+            for (name, size), area, top in zip(step.at_peak.items(), areas, tops, strict=True)
         ]
-        legend = [(peak.total, dot, f"Peak: {unit.text(peak.total)}"), *reversed(legend)]
-        _finish(figure, axes, scale_for([peak.total, *gpus.values()], unit), legend, gpus, unit)
+        legend = [(step.top, dot, top_text), *reversed(legend)]
+        _finish(figure, axes, scale_for([step.top, *gpus.values()], unit), legend, gpus, unit)
     return figure

@@ -5,8 +5,18 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
+from ai_foundations.display.palette import TIGHT_COLOUR
 from ai_foundations.visuals.charts.axes import LINE, height, new_chart, scale_for, wrap
-from ai_foundations.visuals.components import GUIDE, INK, describe, ink_on
+from ai_foundations.visuals.components import (
+    GUIDE,
+    INK,
+    TIGHT_NOTE,
+    Gpus,
+    describe,
+    ink_on,
+    limits,
+    tight_bands,
+)
 from ai_foundations.visuals.units import Unit
 
 if TYPE_CHECKING:
@@ -28,7 +38,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Row:
+class BarRow:
     """One bar. A total is `bold`."""
 
     label: str
@@ -53,7 +63,7 @@ def stack(sizes: Mapping[str, float], colours: Mapping[str, str]) -> list[Piece]
     return [Piece(*ends, colours[name], name) for name, ends in zip(sizes, edges, strict=True)]
 
 
-def _alt(rows: Sequence[Row], gpus: Mapping[str, float], unit: Unit) -> str:
+def _alt(rows: Sequence[BarRow], gpus: Mapping[str, float], unit: Unit) -> str:
     sentences = ["Bar chart"]
     for row in rows:
         parts = describe({p.name: p.end - p.start for p in row.pieces if p.name}, unit)
@@ -63,7 +73,7 @@ def _alt(rows: Sequence[Row], gpus: Mapping[str, float], unit: Unit) -> str:
     return ". ".join(sentences) + "."
 
 
-def _middles(rows: Sequence[Row]) -> tuple[list[float], float]:
+def _middles(rows: Sequence[BarRow]) -> tuple[list[float], float]:
     """How many points down the middle of each row is, and how many all the rows take."""
     middles, filled = [], 0.0
     for row in rows:
@@ -73,7 +83,7 @@ def _middles(rows: Sequence[Row]) -> tuple[list[float], float]:
     return middles, filled
 
 
-def _label_rows(axes: "Axes", rows: Sequence[Row], middles: Sequence[float]) -> None:
+def _label_rows(axes: "Axes", rows: Sequence[BarRow], middles: Sequence[float]) -> None:
     values = axes.secondary_yaxis("right")
     values.spines["right"].set_visible(False)
     for column, side in enumerate((axes, values)):
@@ -101,9 +111,9 @@ def _draw_limits(axes: "Axes", flags: Mapping[str, float]) -> None:
         raised += height(flag)
 
 
-def _name_piece(axes: "Axes", piece: Piece, y: float, limits: Sequence[float], unit: Unit) -> None:
-    """Writes a piece's name on it, clear of the lines at `limits`, if there is room."""
-    cuts = [piece.start, *sorted(x for x in limits if piece.start < x < piece.end), piece.end]
+def _name_piece(axes: "Axes", piece: Piece, y: float, lines: Sequence[float], unit: Unit) -> None:
+    """Writes a piece's name on it, clear of the `lines`, if there is room."""
+    cuts = [piece.start, *sorted(x for x in lines if piece.start < x < piece.end), piece.end]
     start, end = max(pairwise(cuts), key=lambda ends: ends[1] - ends[0])
     (left, _), (right, _) = axes.transData.transform([(start, y), (end, y)])
     name, size = " ".join(piece.name.split())[:80], unit.text(piece.end - piece.start)
@@ -123,15 +133,17 @@ def _add_legend(figure: "Figure", legend: Mapping[str, str], columns: int) -> No
 
 
 def draw_rows(
-    rows: Sequence[Row],
+    rows: Sequence[BarRow],
     title: str,
     unit: Unit,
-    gpus: Mapping[str, float],
+    gpu: Gpus,
     *,
     note: str = "",
     log: bool = False,
 ) -> "Figure":
     """The chart of `rows`, with a line at each GPU's limit and `note` underneath."""
+    gpus, bands = limits(gpu), tight_bands((row.pieces[-1].end for row in rows), gpu)
+    note = f"{note} {TIGHT_NOTE}".lstrip() if bands else note
     ends = [end for row in rows for piece in row.pieces for end in (piece.start, piece.end)]
     scale = scale_for([*ends, *gpus.values()], unit, log)
     middles, bottom = _middles(rows)
@@ -152,6 +164,8 @@ def draw_rows(
             spans = [(max(p.start, scale.low), p.end - max(p.start, scale.low)) for p in pieces]
             band = (y - row.thickness / 2, row.thickness)
             axes.broken_barh(spans, band, facecolors=[p.colour for p in pieces], linewidth=0)
+        for low, high in bands:
+            axes.axvspan(low, high, color=TIGHT_COLOUR, linewidth=0, zorder=0)
         _label_rows(axes, rows, middles)
         _draw_limits(axes, flags)
         if legend:

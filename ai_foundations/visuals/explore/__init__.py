@@ -21,11 +21,10 @@ def explorer(
 ) -> None:
     """Shows the explorer. The arguments are `estimate`'s, and say where its controls start."""
     from ai_foundations.memory import PRESETS, Workload, estimate, find_gpu, load_model
-    from ai_foundations.visuals.explore.advice import advise
-    from ai_foundations.visuals.explore.panel import command, result
+    from ai_foundations.visuals.explore.results import advise, checked_size, command, result
 
     card, workload = find_gpu(gpu), Workload.from_options(**options)
-    loaded = load_model(model, workload.text_only)
+    loaded = checked_size(load_model(model, workload.text_only))
     if loaded.name in PRESETS and loaded == load_model(loaded.name):
         source = loaded.name
     else:

@@ -20,10 +20,19 @@ from ai_foundations.memory import (
 from ai_foundations.replay.workload import ALL_LINEAR
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.explore import controls
-from ai_foundations.visuals.explore.advice import MOST_PLANS, SEARCHING, Advice, advise, plan_html
-from ai_foundations.visuals.explore.choices import CHOICES, UNSET, choices_for, idle_options
-from ai_foundations.visuals.explore.panel import command, refusal, result
-from ai_foundations.visuals.notebook import Debouncer
+from ai_foundations.visuals.explore.controls import CHOICES, UNSET, choices_for, idle_options
+from ai_foundations.visuals.explore.results import (
+    MOST_PLANS,
+    SEARCHING,
+    Advice,
+    advise,
+    checked_size,
+    command,
+    plan_html,
+    refusal,
+    result,
+)
+from ai_foundations.visuals.notebook import BackgroundWork
 
 _PASTED = "your pasted config"
 _parse_once = lru_cache(maxsize=2)(parse_config)
@@ -49,7 +58,7 @@ class AdviceView:
 
     def show(self, advice: Advice) -> None:
         self.plans = advice.plans
-        self._opening.value, self._closing.value = advice.opening, advice.closing
+        self._opening.value, self._closing.value = advice.opening_html, advice.closing_html
         for index, row in enumerate(self._rows):
             is_used = index < len(advice.plans)
             row.children[1].value = plan_html(advice.plans[index]) if is_used else ""
@@ -63,7 +72,7 @@ class Explorer:
         self, model: Model, source: str, gpu: Gpu, workload: Workload, advice: Advice
     ) -> None:
         self._given = {source: model}
-        self._before_paste = source
+        self._before_paste, self._pasted = source, ""
         self._choose_all(workload)
         self._model = controls.menu(
             "Model", list(dict.fromkeys([*PRESETS, source, _PASTED])), source
@@ -74,12 +83,12 @@ class Explorer:
             placeholder="Paste the whole of a config.json here", rows=6, layout={"width": "auto"}
         )
         self._result, self._advice, self._command = widgets.HTML(), AdviceView(), widgets.HTML()
-        self._search = Debouncer()
+        self._search = BackgroundWork()
         self._showing = False
         self._redraw(advice)
 
-        for each in (self._model, self._gpu):
-            each.observe(lambda _: self._redraw(), "value")
+        self._model.observe(self._choose_model, "value")
+        self._gpu.observe(lambda _: self._redraw(), "value")
         for name, control in self._controls.items():
             control.observe(partial(self._choose, name), "value")
         self._paste_box.observe(self._paste, "value")
@@ -110,8 +119,20 @@ class Explorer:
             self._choose_all(Workload(**self._in_use | self._advice.plans[index].options))
             self._redraw()
 
+    def _choose_model(self, change: Any) -> None:
+        # The box is empty under any other model, so that pasting the same text is a change.
+        self._showing = True
+        try:
+            self._paste_box.value = self._pasted if change.new == _PASTED else ""
+        finally:
+            self._showing = False
+        self._redraw()
+
     def _paste(self, change: Any) -> None:
         """Text in the box makes it the model. An empty box brings back the model before it."""
+        if self._showing:
+            return
+        self._pasted = change.new
         if self._model.value != _PASTED:
             self._before_paste = self._model.value
         wanted = _PASTED if change.new.strip() else self._before_paste
@@ -120,12 +141,12 @@ class Explorer:
         self._model.value = wanted
 
     def _chosen_model(self) -> Model:
-        source, text = self._model.value, self._paste_box.value
+        source, text = self._model.value, self._pasted
         if source != _PASTED:
             return self._given.get(source) or load_model(source)
         if not text.strip():
             raise InputError('Open "Your own config.json" and paste a config into its box.')
-        return _parse_once(text, _PASTED, self._chosen["text_only"])
+        return checked_size(_parse_once(text, _PASTED, self._chosen["text_only"]))
 
     def _show_controls(self, model: Model | None) -> None:
         """Sets each control to what is chosen, and works out the options that are in use."""
@@ -140,7 +161,7 @@ class Explorer:
         self._in_use = self._chosen | {name: defaults[name] for name in idle}
 
     def _redraw(self, advice: Advice | None = None) -> None:
-        """Redraws everything. If no `advice` is given, the search for it is debounced."""
+        """Redraws everything. If no `advice` is given, the search for it runs in the background."""
         self._search.cancel()
         try:
             model = self._chosen_model()
@@ -158,7 +179,7 @@ class Explorer:
         source = "config.json" if self._model.value == _PASTED else self._model.value
         self._result.value, self._command.value = result(step), command(step, source)
         if not advice:
-            self._search.call(lambda: self._advice.show(advise(step)))
+            self._search.start(lambda: advise(step), self._advice.show)
 
     def _refuse(self, error: InputError) -> None:
         self._advice.show(Advice())

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ai_foundations.display.markup import card, fold, prose
+from ai_foundations.display.markup import card, fold
+from ai_foundations.display.templates import render
 from ai_foundations.utils.errors import InputError, did_you_mean
 from ai_foundations.visuals.notebook import present
 from ai_foundations.visuals.units import labelled
@@ -25,21 +26,17 @@ class Question:
     options: dict[str, str]
     answer: str
 
-    def heading(self) -> str:
-        return f"<b>Predict.</b> {prose(self.text)}"
-
     def reply(self, guess: str) -> str:
         """What a learner reads after choosing `guess`."""
-        answer = f"<b>{prose(self.answer)}</b><br>{prose(self.options[self.answer])}"
         if guess == self.answer:
-            return card(f"<b>Right:</b> {answer}", "good")
-        tempting = f"<b>Not quite.</b> You chose: {prose(guess)}<br>{prose(self.options[guess])}"
-        return card(tempting, "warning") + card(f"<b>The answer:</b> {answer}", "good")
+            return card(render(__file__, "answer", self, "Right:"), "good")
+        tempting = card(render(__file__, "wrong_guess", self, guess), "warning")
+        return tempting + card(render(__file__, "answer", self, "The answer:"), "good")
 
     def still_html(self) -> str:
         """The question with each reply folded under its guess, which needs no kernel."""
         folds = "".join(fold(guess, self.reply(guess)) for guess in self.options)
-        return card(f"{self.heading()}<br><i>Click your guess.</i>{folds}")
+        return card(render(__file__, "folded", self, folds))
 
     def still_text(self) -> str:
         guesses = "".join(f"\n  - {guess}" for guess in self.options)
@@ -66,7 +63,8 @@ class Question:
             button.add_class("ai-foundations-guess")
             button.on_click(choose)
         row = widgets.HBox(list(buttons.values()), layout={"flex_flow": "row wrap"})
-        return widgets.VBox([widgets.HTML(_WRAP + card(self.heading())), row, reply])
+        heading = card(render(__file__, "heading", self))
+        return widgets.VBox([widgets.HTML(_WRAP + heading), row, reply])
 
 
 def checked_question(question: str, options: Mapping[str, str], answer: str) -> Question:

@@ -106,7 +106,7 @@ REFUSED = [
     ("qwen3-4b", "L4", {"cache_dtype": "fp32"}, {"cache_dtype": None}),
     ("qwen3-4b", "V100", {}, None),
     ("qwen3-8b", "H100", {"seq_len": 65_536}, {"seq_len": 40_960}),
-    ("qwen3-4b", "L4", {"utilization": 1.0}, {"utilization": 0.97}),
+    ("qwen3-4b", "H100", {"utilization": 1.0}, {"utilization": 0.99}),
     ("qwen3.5-2b", "L4", {"precision": "fp32"}, {"precision": "bf16"}),
     ("deepseek-v2-lite", "T4", {}, None),
     ("deepseek-v2-lite", "H100", {"cache_dtype": "int8"}, {"cache_dtype": "fp8"}),
@@ -194,6 +194,11 @@ def test_every_plan_fits_and_its_command_has_the_one_count(model, gpu, options):
         each = int(flags(plan.command)["--max-num-seqs"])
         assert each * again.replicas == plan.max_sequences == again.max_sequences
         assert each <= int(flags(plan.command)["--max-num-batched-tokens"])
+
+
+def test_a_config_with_no_sizes_gets_no_server():
+    with pytest.raises(InputError, match="hidden_size"):
+        serve({"model_type": "qwen2"}, "H100")
 
 
 def test_a_stored_lab_can_multiply_the_replicas():

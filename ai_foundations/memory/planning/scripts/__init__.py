@@ -58,18 +58,18 @@ class PlannedStep:
     @property
     def starts_on_cpu(self) -> bool:
         """Towers are dropped before the model moves. Quantised weights cannot wait on the CPU."""
-        return self.drops_towers and not quantization_of(self.model, self.workload)
+        return self.drops_towers and not quantization_of(self.model, self.workload, self.gpu)
 
     @property
     def is_prepared_in_fp32(self) -> bool:
-        stored = quantization_of(self.model, self.workload)
+        stored = quantization_of(self.model, self.workload, self.gpu)
         return bool(stored and stored.prepared_in_fp32)
 
     @property
     def unpacks(self) -> bool:
         """Whether the checkpoint is quantised, and the step needs plain weights."""
         own = self.model.quantization
-        return bool(own and own.bits and not quantization_of(self.model, self.workload))
+        return bool(own and own.bits and not quantization_of(self.model, self.workload, self.gpu))
 
     @property
     def quantization_class(self) -> str | None:
