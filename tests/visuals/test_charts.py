@@ -162,12 +162,12 @@ def test_scaling_draws_points_in_order_and_says_where_a_line_dips():
 @pytest.mark.parametrize("options", [{"batch_size": 8}, {"lora_rank": 8}, {"mode": "infer"}])
 def test_a_timeline_names_its_phases_and_reaches_the_peak(options):
     step = estimate("gemma-3-4b", **options)
-    figure = visuals.plot_timeline(step, "T4")
+    figure = visuals.plot_timeline(step, {"Budget": 20 * GB})
     assert {phase.capitalize() for phase in step.peak_by_phase} <= set(words(figure))
     assert f"Peak: {step.peak_bytes / GB:.2f} GB" in words(figure)
     top = figure.axes[0].collections[-1].get_paths()[0].vertices[:, 1].max()
     assert top == step.peak_bytes
-    assert_legible(figure)
+    assert_legible(visuals.plot_timeline(step, "T4"))
 
 
 @pytest.mark.parametrize(
