@@ -244,6 +244,7 @@ def test_a_library_fills_its_cache_and_the_users_code_cannot_empty_it(tmp_path):
         lambda: os.waitpid(os.posix_spawnp("rm", ["rm", "a"], os.environ), 0),
         lambda: os.spawnlp(os.P_WAIT, "rm", "rm", "a"),
         lambda: os.execlp("rm", "rm", "a"),
+        lambda: os.waitpid(os.fork() or os.execlp("rm", "rm", "a"), 0),
     ],
 )
 def test_a_program_is_not_run_and_is_named(start, tmp_path, monkeypatch):

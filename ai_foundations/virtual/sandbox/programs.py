@@ -25,7 +25,7 @@ _QUERY = re.compile(
 )
 _SHELL_SYNTAX = re.compile(r"[;&|<>`$(){}\n\\]")
 _SUCCEEDS = [sys.executable, "-I", "-S", "-c"]
-_ENDS_THE_SCRIPT = ("execv", "execve")  # the other `os.exec` functions call these
+_EXEC = ("execv", "execve")  # the other `os.exec` functions call these
 
 
 def _words(command: Any) -> list[str]:
@@ -51,13 +51,13 @@ class Programs:
     """
 
     def __init__(self, held_back: Callable[[str], None], join: str) -> None:
-        self._held_back, self._join = held_back, join
+        self._held_back, self._join, self._pid = held_back, join, os.getpid()
 
     def install(self, patches: Patches) -> None:
         patches.wrap(subprocess.Popen, "_execute_child", self._start)
         patches.wrap_everywhere(os, "system", self._system)
         replacements: dict[str, Any] = {
-            **dict.fromkeys(_ENDS_THE_SCRIPT, self._replace_process),
+            **dict.fromkeys(_EXEC, self._replace_process),
             **dict.fromkeys(("posix_spawn", "posix_spawnp"), self._spawn),
             **dict.fromkeys(("spawnv", "spawnve"), self._spawn_with_mode),
             "startfile": lambda start, path, *args, **kwargs: self._held_back(os.fsdecode(path)),
@@ -121,4 +121,6 @@ class Programs:
 
     def _replace_process(self, execute: Any, path: Any, argv: Any, *env: Any) -> None:
         self._held_back(shlex.join(_words(argv)))
+        if os.getpid() != self._pid:  # forked to become the program, as for a notebook's `!`
+            execute(sys.executable, [*_SUCCEEDS, ""], *env)
         raise SystemExit
