@@ -5,7 +5,7 @@ It rounds, splits and merges as PyTorch does. It has one stream, and it holds no
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import Literal, NamedTuple
 
@@ -29,7 +29,7 @@ _PAGE: dict[Pool, int] = {"small": _SMALL_SEGMENT, "large": _MEDIUM_SEGMENT}
 
 # What a program asked of the allocator, in order. A positive number allocates so many bytes,
 # `~n` frees allocation number n (counted from 0), and 0 empties the cache.
-Requests = Iterable[int]
+Requests = Sequence[int]
 
 
 class AllocatorSettings(NamedTuple):
@@ -431,19 +431,12 @@ class CachingAllocator(Reported):
         return Report((title, Paragraph(totals), SegmentPicture(pieces, self.capacity_bytes)))
 
 
-class _GrowingAllocator(CachingAllocator):
-    """Where PyTorch would run out of memory, this GPU grows by just enough."""
-
-    def _run_out(self, size: int, pool: Pool) -> None:
-        self.capacity_bytes = self.reserved_bytes + self._new_bytes(size, pool)
-
-
-def room_for(requests: Requests, peak_bytes: int, settings: AllocatorSettings) -> int:
-    """The memory that the allocator needs for these requests, whose tensors peak at `peak_bytes`.
-
-    It is more than the peak, because a segment with one tensor left in it cannot be given back.
-    """
-    allocator = _GrowingAllocator(1, *settings)
-    allocator.capacity_bytes = peak_bytes
-    allocator.replay(requests)
-    return allocator.capacity_bytes
+def reserved_in(requests: Requests, room_bytes: int, settings: AllocatorSettings) -> int | None:
+    """The most that the allocator reserves within `room_bytes`, or None if it runs out of memory."""
+    allocator = CachingAllocator(1, *settings)
+    allocator.capacity_bytes = room_bytes
+    try:
+        allocator.replay(requests)
+    except AllocatorOutOfMemory:
+        return None
+    return allocator.max_reserved_bytes

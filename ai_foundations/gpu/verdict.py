@@ -1,6 +1,6 @@
 """The one rule for whether a run fits on a GPU: one need, held against one capacity."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from ai_foundations.display.markup import Tone
 from ai_foundations.display.numbers import size_text
 from ai_foundations.display.report import Table
 from ai_foundations.gpu.gpus import GIB, Gpu
+from ai_foundations.gpu.room import Room
 
 # A run fits if it leaves this share of the GPU free. Two programs that make the same step leave
 # different gaps between their tensors, and a driver's context differs from the next one's.
@@ -28,7 +29,7 @@ TONES: dict[FitStatus, Tone] = {
 
 @dataclass(frozen=True)
 class Overhead:
-    """What a GPU must offer beyond the peak: `low_bytes` to be tight, and `high_bytes` to fit."""
+    """What a GPU holds beside the peak: with no gap between tensors, and with its cache full."""
 
     low_bytes: int
     high_bytes: int
@@ -37,24 +38,24 @@ class Overhead:
         return {"low_bytes": self.low_bytes, "high_bytes": self.high_bytes}
 
     def __str__(self) -> str:
-        return size_text(self.low_bytes)
+        return f"{size_text(self.low_bytes)} to {size_text(self.high_bytes)}"
 
 
 @dataclass(frozen=True)
 class GpuVerdict:
     """Whether a run fits on a GPU. `need_bytes` is the sum of `parts`.
 
-    `find_room` gives the memory that the allocator needs for the run. It replays every request,
-    so it is called only when its answer is wanted.
+    The run's requests are replayed only when `status` or `parts` is wanted.
     """
 
     gpu: Gpu
     peak_bytes: int
-    find_room: Callable[[], int] = field(compare=False, repr=False)
-    libraries: Mapping[str, int] = field(default_factory=dict, hash=False)  # NCCL and cuDNN
+    room: Room = field(compare=False, repr=False)
+    libraries: Mapping[str, int] = field(default_factory=dict, hash=False)  # NCCL or cuDNN
     failures: tuple[str, ...] = ()  # why the run cannot work, however much memory there is
     unknowns: tuple[str, ...] = ()  # what could not be counted
     warnings: tuple[str, ...] = ()
+    ran_out_at: int = 0  # the room that a run had asked for when it ran out of memory
     fallback_bytes: int = 0  # how much of the peak is there because `sdpa` has no fused kernel
 
     @cached_property
@@ -62,7 +63,7 @@ class GpuVerdict:
         """What the GPU must hold, by label. The first part is the peak."""
         parts = {
             "peak": self.peak_bytes,
-            "gaps between tensors": self.find_room() - self.peak_bytes,
+            "gaps between tensors": max(0, self._least_room() - self.peak_bytes),
             "CUDA context": self.gpu.context_bytes,
             **self.libraries,
         }
@@ -83,26 +84,51 @@ class GpuVerdict:
 
     @property
     def overhead(self) -> Overhead:
-        roomy = -(-self.need_bytes * 100 // (100 - SPARE_PERCENT))
-        return Overhead(self.need_bytes - self.peak_bytes, roomy - self.peak_bytes)
+        cached = max(0, self.room.unlimited - self.peak_bytes)
+        return Overhead(self._outside_bytes, self._outside_bytes + cached)
 
     @property
-    def _need_without_gaps(self) -> int:
-        return self.peak_bytes + self.gpu.context_bytes + sum(self.libraries.values())
+    def _outside_bytes(self) -> int:
+        return self.gpu.context_bytes + sum(self.libraries.values())
+
+    def _completes_in(self, gpu_bytes: int) -> bool:
+        room = gpu_bytes - self._outside_bytes
+        return self.peak_bytes <= room and self.room.reserved_in(room) is not None
+
+    @property
+    def _by_memory(self) -> FitStatus:
+        """Rarely, a run completes in less memory and not in more. That is tight too."""
+        if self.ran_out_at:
+            return "does not fit"
+        in_all, in_less = map(self._completes_in, (self.capacity_bytes, self.tight_above_bytes))
+        if not (in_all or in_less):
+            return "does not fit"
+        return "fits" if in_all and in_less else "tight"
+
+    def _least_room(self) -> int:
+        """The search stays within what the status found, so that the two cannot disagree."""
+        whole, roomy = (
+            n - self._outside_bytes for n in (self.capacity_bytes, self.tight_above_bytes)
+        )
+        if self.ran_out_at:
+            return self.ran_out_at
+        status = self._by_memory
+        if status == "does not fit":
+            return self.room.least_between(max(whole, self.peak_bytes - 1), self.room.unlimited)
+        if status == "tight":
+            return self.room.least_between(max(roomy, self.peak_bytes - 1), whole)
+        return self.room.least_between(self.peak_bytes - 1, roomy)
 
     @property
     def status(self) -> FitStatus:
         if self.unknowns:
             return "unknown"
-        if self.failures:
-            return "cannot work"
-        if self._need_without_gaps > self.capacity_bytes or self.need_bytes > self.capacity_bytes:
-            return "does not fit"
-        return "tight" if self.need_bytes > self.tight_above_bytes else "fits"
+        return "cannot work" if self.failures else self._by_memory
 
     @property
     def fits(self) -> bool:
-        return self._need_without_gaps <= self.tight_above_bytes and self.status == "fits"
+        has_room = self.peak_bytes + self._outside_bytes <= self.tight_above_bytes
+        return has_room and self.status == "fits"  # the first test spares a search many replays
 
     @property
     def headline(self) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from math import inf, prod
+from math import copysign, inf, prod
 from typing import Any
 
 import torch
@@ -157,6 +157,45 @@ def _attention_kernel(
     return next((kernel for kernel in kernels if is_enabled[kernel]), None)
 
 
+def _math(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """The operators of PyTorch's fallback, as it runs them on a GPU.
+
+    Its own version sees that it is being traced, and then copies the scores to add the mask.
+    """
+    if is_causal and mask is not None:
+        raise RuntimeError("Explicit attn_mask should not be set when is_causal=True")
+    dtype = query.dtype
+    if dtype.itemsize == 2 and not backends.fp16_bf16_reduction_math_sdp_allowed():
+        query, key, value = query.float(), key.float(), value.float()
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scaled = query * copysign(abs(scale) ** 0.5, scale)
+    if is_causal:
+        mask = query.new_ones(query.shape[-2], key.shape[-2], dtype=torch.bool).tril()
+        mask = torch.where(mask, query.new_zeros(()), query.new_full((), -inf))
+    keys, values = key, value
+    if enable_gqa and query.shape[-3] != key.shape[-3]:
+        keys, values = (
+            x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value)
+        )
+    scores = scaled @ (keys.transpose(-2, -1) * abs(scale) ** 0.5)
+    if mask is not None:
+        scores.add_(mask)
+    scores = aten._safe_softmax(scores, -1)
+    if dropout_p:
+        scores = torch.native_dropout(scores, dropout_p, train=True)[0]
+    _returned = scores.to(dtype)  # with the result, though `sdpa` drops it
+    return (scores @ values).to(dtype)
+
+
 def _attention(
     tracer: Tracer,
     query: Tensor,
@@ -205,7 +244,7 @@ def _attention(
             "fused attention kernel for this dtype, mask and shape of heads, "
             "so `scaled_dot_product_attention` stores its table of scores.",
         )
-        return plain(*inputs)[0]
+        return _math(query, key, value, mask, dropout_p, is_causal, **options)
     queries, groups = prod(query.shape[:-1]), query.shape[1] // key.shape[1]
     repeated = groups * (key.nbytes + value.nbytes) if call.grouped else 0
     summed = workspaces.attention_backward_bytes(queries, call.head_dim, repeated)

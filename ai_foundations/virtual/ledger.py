@@ -15,11 +15,11 @@ from ai_foundations.gpu.allocator import (
     CachingAllocator,
     out_of_memory_text,
     parse_settings,
-    room_for,
     rounded_request,
 )
 from ai_foundations.gpu.components import Component
 from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.gpu.workspaces import CUBLAS
 from ai_foundations.virtual.source import Line
@@ -202,13 +202,14 @@ class GpuLedger:
         allocator, peak = self.allocator, self.peak_bytes
         usable = allocator.capacity_bytes  # less than the card's, if the code set a limit
         card = replace(self.card, capacity_bytes=usable + self.card.context_bytes)
-        if self.failure:
+        requests = self.requests[:]
+        room = Room(lambda: requests, allocator.settings)
+        if self.failure:  # what the rest of the run would have needed is not known
             asked = usable - self.failure.free_bytes + self.failure.requested_bytes
-            return GpuVerdict(card, peak, lambda: max(asked, peak, usable + 1))
-        room = min(usable, room_for(self.requests, peak, allocator.settings))
-        # Short of room, PyTorch picks a kernel of cuDNN's that needs less.
-        cudnn = max(0, min(self._peak_with_cudnn_bytes - peak, usable - room))
-        return GpuVerdict(card, peak, lambda: room, {"cuDNN": cudnn})
+            return GpuVerdict(card, peak, room, ran_out_at=max(asked, usable + 1))
+        # Short of room, PyTorch picks a kernel of cuDNN's that needs less, so the run goes on.
+        cudnn = min(self._peak_with_cudnn_bytes - peak, usable - self.peak_reserved_bytes)
+        return GpuVerdict(card, peak, room, {"cuDNN": max(0, cudnn)})
 
     def free(self, allocation: Allocation) -> None:
         if not self.open or allocation.block is None:

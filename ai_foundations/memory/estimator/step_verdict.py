@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ai_foundations.gpu.allocator import room_for
+from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.verdict import NCCL_BYTES, GpuVerdict
 from ai_foundations.replay.models import Model
@@ -14,14 +14,11 @@ from ai_foundations.replay.step.requests import requests_of
 def bare_verdict(model: Model, step: Replay, gpu: Gpu) -> GpuVerdict:
     """The verdict without its warnings."""
     workload, peak = step.state.workload, step.ledger.peak
-
-    def find_room() -> int:
-        return room_for(requests_of(step.ledger, step.state), peak, workload.allocator_settings)
-
+    room = Room(lambda: requests_of(step.ledger, step.state), workload.allocator_settings)
     return GpuVerdict(
         gpu,
         peak,
-        find_room,
+        room,
         libraries={"NCCL": NCCL_BYTES} if workload.gpus > 1 else {},
         failures=tuple(caveats.failures_on(gpu, model, workload)),
         unknowns=tuple(caveats.unknowns(model, workload, gpu)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from ai_foundations.gpu.allocator import room_for
+from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.kernels import Version
 from ai_foundations.gpu.verdict import GpuVerdict
@@ -84,7 +84,7 @@ def traced_estimate(
     verdict = GpuVerdict(
         gpu,
         ledger.peak,
-        lambda: room_for(trace.requests, ledger.peak, workload.allocator_settings),
+        Room(lambda: trace.requests, workload.allocator_settings),
         unknowns=tuple(_unknowns(trace, config)),
         warnings=tuple(_speed_warnings(gpu, workload)),
     )

@@ -98,11 +98,14 @@ class Network:
 
     def linear(self, name: str, x: Tensor, output: str) -> Tensor:
         weight = self.weights[name]
-        if name in self.state.quantized:
-            result = self._quantized_product(weight, x, output)
-        else:
-            result = self._product(name, x, output, weight.outputs)
-        return self._adapted(weight, x, result) if name in self.state.adapted else result
+        if name in self.state.adapted:
+            return self._adapted(weight, x, [self._plain_linear(weight, x, output)])
+        return self._plain_linear(weight, x, output)
+
+    def _plain_linear(self, weight: Weight, x: Tensor, output: str) -> Tensor:
+        if weight.name in self.state.quantized:
+            return self._quantized_product(weight, x, output)
+        return self._product(weight.name, x, output, weight.outputs)
 
     def _product(self, name: str, x: Tensor, output: str, width: int) -> Tensor:
         tape, matrix = self.tape, self.tensors[self.head_matrix if name == HEAD else name]
@@ -148,8 +151,12 @@ class Network:
         shape = (*x.shape[:-1], matrix.shape[-2])
         return ops.matmul(self.tape, x, matrix, output, shape, *([bias] if bias else []))
 
-    def _adapted(self, weight: Weight, x: Tensor, result: Tensor) -> Tensor:
-        """PEFT's LoRA: result + B(A(x)) × scaling, with adapters in fp32."""
+    def _adapted(self, weight: Weight, x: Tensor, given: list[Tensor]) -> Tensor:
+        """PEFT's LoRA: result + B(A(x)) × scaling, with adapters in fp32.
+
+        The base layer's result is `given` in a list, so that the caller holds no reference to it.
+        """
+        result = given.pop()
         tape, name, rank = self.tape, weight.name, self.state.adapted[weight.name].rank
         if weight.role == "table":
             table = self.tensors[f"{name} LoRA A"]
@@ -165,7 +172,9 @@ class Network:
         update = self._product(f"{name} LoRA B", update, f"LoRA of {result.name}", weight.outputs)
         update = ops.scale(tape, update, update.name)
         update = ops.add(tape, result, update, result.name)
-        return ops.cast(tape, update, result.dtype)
+        dtype = result.dtype
+        del result
+        return ops.cast(tape, update, dtype)
 
     def embed(self, name: str, ids: Tensor, output: str) -> Tensor:
         weight = self.weights[name]
@@ -179,7 +188,7 @@ class Network:
             if self.embeddings_are_a_leaf:
                 self.tape.slot_for(rows)
                 self.kept.append(rows)
-        return self._adapted(weight, ids, rows) if name in self.state.adapted else rows
+        return self._adapted(weight, ids, [rows]) if name in self.state.adapted else rows
 
     def norm(self, name: str, x: Tensor, groups: int = 1, kind: str | None = None) -> Tensor:
         """`x` normed in `groups` parts a token. `kind` is the family's unless it is given."""

@@ -1,15 +1,16 @@
 """A step's ledger as the requests that a training loop, or a prefill, makes of the allocator."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from ai_foundations.gpu.workspaces import CUBLAS
-from ai_foundations.replay.step.state import ModelState
-from ai_foundations.replay.tensors.ledger import Entry, Ledger, Stage, Tag
+from ai_foundations.replay.step.state import SQUARE_ROOTS, ModelState
+from ai_foundations.replay.tensors.ledger import Entry, Ledger, Tag
 
 # A piece of a chunked loss finds the gaps that the last one left, so a few stand for them all.
 _MOST_REPEATS = 16
 _MOST_BLOCKS_IN_AN_ENTRY = 4096
+
+Live = tuple[int, Tag, int]  # an allocation's number, its own tag, and the stage that made it
 
 
 class _Log:
@@ -17,80 +18,108 @@ class _Log:
 
     def __init__(self) -> None:
         self.requests: list[int] = []
-        self._count = 0
-        self._live: dict[Tag, list[tuple[int, Tag]]] = defaultdict(list)  # with their numbers
+        self.allocations = self._stage = 0
+        self._live: dict[Tag, list[Live]] = defaultdict(list)
 
     def allocate(self, size: int) -> int:
         self.requests.append(size)
-        self._count += 1
-        return self._count - 1
+        self.allocations += 1
+        return self.allocations - 1
 
     def play(self, entries: Iterable[Entry]) -> None:
-        first = self._count
+        stage = self._stage = self._stage + 1
         for size, tag, count in entries:
-            if not size:
-                continue
             live, blocks = self._live[tag], min(abs(count), _MOST_BLOCKS_IN_AN_ENTRY)
             for _ in range(blocks):
                 if size > 0:
-                    live.append((self.allocate(-(-size // blocks)), tag))
-                elif live:
-                    self.requests.append(~live.pop(_place(live, tag, first))[0])
+                    live.append((self.allocate(-(-size // blocks)), tag, stage))
+                elif size < 0 and live:
+                    self.requests.append(~live.pop(_place(live, tag, stage))[0])
 
-    def play_stage(self, stage: Stage) -> None:
-        entries, played = stage.span.entries, min(stage.times, _MOST_REPEATS)
-        for _ in range(played):
-            self.play(entries)
-
-    def free_since(self, first: int, kept: str) -> None:
-        """Frees the allocations from number `first` on, except those of one component."""
-        for tag, live in self._live.items():
-            while live and live[-1][0] >= first and kept not in tag[:2] and tag[0] != CUBLAS:
+    def end_step(self, first: int) -> None:
+        """Frees the allocations from number `first` on, except the optimizer's state."""
+        for (_, component, _, _), live in self._live.items():
+            while component != "optimizer" and live and live[-1][0] >= first:
                 self.requests.append(~live.pop()[0])
 
-    @property
-    def count(self) -> int:
-        return self._count
+
+def _place(live: list[Live], tag: Tag, stage: int) -> int:
+    """Which of several like tensors is freed.
+
+    One replay stands for many layers, so `tag` is that of the very tensor only within a layer.
+    A tensor from another layer is the latest one that an earlier stage made.
+    """
+    earlier = None
+    for place in reversed(range(len(live))):
+        _, own_tag, made_in = live[place]
+        if earlier is not None and made_in != live[earlier][2]:
+            break
+        if own_tag is tag:
+            return place
+        if earlier is None and made_in != stage:
+            earlier = place
+    return -1 if earlier is None else earlier
 
 
-def _place(live: list[tuple[int, Tag]], tag: Tag, first: int) -> int:
-    """The very tensor if this stage made it, and otherwise the latest from an earlier stage."""
-    place = len(live) - 1
-    while place and live[place][0] >= first and live[place][1] is not tag:
-        place -= 1
-    return place
+def _in_model_order(entries: list[Entry]) -> Iterator[Entry]:
+    """Each tensor on its own: the embeddings, then one layer after another, and then the head."""
+    outer = [each for each in entries if each[2] == 1]
+    layered = [each for each in entries if each[2] > 1]
+    yield from outer[:1]
+    for layer in range(max((layers for _, _, layers in layered), default=0)):
+        yield from ((size // layers, tag, 1) for size, tag, layers in layered if layer < layers)
+    yield from outer[1:]
 
 
 def _load(log: _Log, state: ModelState, resident: list[Entry]) -> None:
+    weights = [each for each in resident if each[1][1] == "weights"]
+    if state.is_prepared_in_fp32:
+        _load_and_prepare(log, state, weights)
+    else:
+        log.play(_in_model_order(weights))
+    log.play(each for each in resident if each[1][1] not in ("weights", "optimizer"))
+
+
+def _load_and_prepare(log: _Log, state: ModelState, weights: list[Entry]) -> None:
     """PEFT prepares a quantised model by copying its 16-bit weights to fp32.
 
     transformers loaded all the weights into one segment, so the old copies leave gaps in it.
     """
-    if not state.is_prepared_in_fp32:
-        return log.play(resident)
     widened = {each.name for each in state.parameters if not each.trainable}
-    packed = [e for e in resident if e[1][1] == "weights" and e[1][0] not in widened]
-    halves = [(size // 2, tag, count) for size, tag, count in resident if tag[0] in widened]
-    log.requests.append(~log.allocate(sum(size for size, _, _ in packed + halves)))
-    log.play(halves[:1] + packed + halves[1:])
+    halves = [(size // 2, tag, count) for size, tag, count in weights if tag[0] in widened]
+    loaded = halves + [each for each in weights if each[1][0] not in widened]
+    log.requests.append(~log.allocate(sum(size for size, _, _ in loaded)))
+    log.play(_in_model_order(loaded))
     for size, tag, count in halves:
         log.play([(2 * size, (f"{tag[0]} in fp32", *tag[1:]), count), (-size, tag, -count)])
-    return log.play(e for e in resident if e[1][1] != "weights")
+
+
+def _split(entries: list[Entry], trained: list[Entry]) -> Iterator[Entry]:
+    """The ledger has AdamW's square roots as one entry, and PyTorch makes one for each weight."""
+    whole = sum(size for size, _, _ in trained)
+    for size, tag, count in entries:
+        if tag[0] == SQUARE_ROOTS:
+            yield from ((size * part // whole, tag, count) for part, _, _ in trained)
+        else:
+            yield size, tag, count
 
 
 def requests_of(ledger: Ledger, state: ModelState) -> list[int]:
-    """Training makes two steps, since an optimizer makes its state after the first backward pass.
+    """Loading the model, and then a prefill or the first two steps of training.
 
-    That state then sits in segments that held activations, which the second step has to do without.
+    An optimizer makes its state after the first backward pass, in segments that held activations.
+    The second step has to do without those.
     """
     log, (start, *stages) = _Log(), ledger.stages
-    optimizer = [entry for entry in start.span.entries if entry[1][1] == "optimizer"]
-    _load(log, state, [entry for entry in start.span.entries if entry[1][1] != "optimizer"])
+    _load(log, state, start.span.entries)
+    trained = list(_in_model_order([e for e in start.span.entries if e[1][1] == "optimizer"]))
     for step in range(2 if state.workload.training else 1):
-        first = log.count
-        for stage in stages:
-            if stage.phase == "optimizer" and not step:
-                log.play(optimizer)
-            log.play_stage(stage)
-        log.free_since(first, kept="optimizer")
+        first = log.allocations
+        for phase, _, span, times in stages:
+            if phase == "optimizer" and step == 0:
+                log.play((size, tag, state.optimizer_tensors) for size, tag, _ in trained)
+            entries = list(_split(span.entries, trained)) if phase == "optimizer" else span.entries
+            for _ in range(min(times, _MOST_REPEATS)):
+                log.play(entries)
+        log.end_step(first)
     return log.requests

@@ -18,6 +18,7 @@ from ai_foundations.replay.workload import Workload, uses_deepspeed, uses_fsdp
 _STATES = {"adamw": 2, "adamw-fused": 2, "adamw-8bit": 2, "sgd-momentum": 1, "sgd": 0}
 # bitsandbytes gives each block of an 8-bit state an fp32 scale, and keeps small tensors in fp32.
 _8BIT_BLOCK, _8BIT_SMALLEST = 256, 4096
+SQUARE_ROOTS = "AdamW's square roots"
 ZERO_BUCKET = 500_000_000  # DeepSpeed's default `reduce_bucket_size`, in values
 
 
@@ -87,6 +88,12 @@ class ModelState:
         self.adapted = {adapter.weight.name: adapter for adapter in adapters(self.model, workload)}
         self.parameters = [*self._unquantized(), *self._adapter_matrices()]
         self.trainable = [parameter for parameter in self.parameters if parameter.trainable]
+
+    @property
+    def optimizer_tensors(self) -> int:
+        """How many tensors the optimizer keeps for each trained one."""
+        has_master = _has_master(self.trainable[0].dtype, self.workload)
+        return _STATES[self.workload.optimizer] + has_master
 
     @cached_property
     def _by_name(self) -> dict[str, Parameter]:
@@ -194,7 +201,7 @@ class ModelState:
             name, dtype = "one gradient in fp32", "fp32"
             size = max(each.size for each in self.trainable)
         elif self.workload.optimizer == "adamw":
-            name, size = "AdamW's square roots", self._trainable_size()
+            name, size = SQUARE_ROOTS, self._trainable_size()
         else:
             return []
         share = shard(size * BYTES[dtype], "optimizer", self.workload)

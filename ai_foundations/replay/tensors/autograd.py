@@ -57,8 +57,10 @@ class Slot:
         self.gradient: Allocation | None = None
 
     def receive(self, gradient: Allocation) -> None:
-        is_first = self.gradient is None
-        self.gradient = gradient if is_first else Allocation(gradient.entries, self.tag)  # the sum
+        if self.gradient is None:
+            self.gradient = gradient
+        else:  # the sum, under a copy of the tag, which tells it from the two that it replaces
+            self.gradient = Allocation(gradient.entries, (*self.tag,))
 
 
 # An operation: its output's slot, its inputs' slots, what it saved for backward, the scratch

@@ -8,6 +8,7 @@ from ai_foundations.replay.tensors.autograd import (
     Tape,
     Tensor,
     entry,
+    released,
     scratch,
     workspace,
 )
@@ -113,7 +114,7 @@ def multiply(tape: Tape, a: Tensor, b: Tensor, name: str) -> Tensor:
         else:
             reformed += 1
     extra = [scratch(f"gradient inside {name}", product, reformed)] if reformed else []
-    return tape.record(product, (a, b), saved, extra + summed_over_tokens(tape, product, b))
+    return tape.record(product, (b, a), saved, extra + summed_over_tokens(tape, product, b))
 
 
 def matmul(tape: Tape, a: Tensor, b: Tensor, name: str, shape: Shape, *bias: Tensor) -> Tensor:
@@ -122,7 +123,8 @@ def matmul(tape: Tape, a: Tensor, b: Tensor, name: str, shape: Shape, *bias: Ten
     product = tape.new(name, shape, a.dtype)
     if tape.recording and (a.slot or b.slot):
         extra = summed_over_tokens(tape, product, bias[0]) if bias else ()
-        tape.record(product, (a, b, *bias), (b.slot and a, a.slot and b), extra)
+        # PyTorch makes the gradient of `b` first, unless the product has a bias.
+        tape.record(product, (a, b, *bias) if bias else (b, a), (b.slot and a, a.slot and b), extra)
         tape.last_saved = before
     return product
 
@@ -166,13 +168,25 @@ def dropout(tape: Tape, x: Tensor, is_on: bool) -> Tensor:
     return tape.record(output, (x,), tape.new(f"dropout mask of {x.name}", x.shape, "bool"))
 
 
+def _rotary_terms(tape: Tape, x: Tensor, name: str, width: int, dtype: str) -> list[Entry]:
+    """Makes x × cos and rotate_half(x) × sin, and returns their releases."""
+    tokens, name = x.shape[:-1], f"{name} rotary terms"
+    first, second = (entry((name, "temporary", (*tokens, width), dtype)) for _ in range(2))
+    half = entry((name, "temporary", (*tokens, width // 2), x.dtype))
+    turned = entry((name, "temporary", (*tokens, width), x.dtype))
+    tape.entries += (first, half, turned, released(half), second, released(turned))
+    return [released(first), released(second)]
+
+
 def rotate(tape: Tape, x: Tensor, table: Tensor, name: str, width: int, rejoin: bool) -> Tensor:
     """Rotary positions on `width` of a token's values: x × cos + rotate_half(x) × sin."""
     dtype = promoted(x, table)
-    term = (f"{name} rotary terms", "temporary", (*x.shape[:-1], width), dtype)
+    releases = _rotary_terms(tape, x, name, width, dtype)
     if rejoin:  # the rotated part is made on its own, then joined to the rest
-        tape.spike(entry(term, 3))
+        part = entry((f"rotated part of {name}", "temporary", (*x.shape[:-1], width), dtype))
+        tape.entries += (part, *releases)
+        releases = [released(part)]
     rotated = tape.new(name, x.shape, dtype)
     rotated.by_head = rejoin
-    tape.spike(entry(term, 1 if rejoin else 2))
+    tape.entries += releases
     return tape.record(rotated, (x,), table, [scratch(f"gradient inside {name}", rotated, 2)])
