@@ -127,7 +127,7 @@ class Network:
         shape = (weight.outputs, weight.inputs)
         unpacked = entry((f"{weight.name} unpacked", "temporary", shape, dtype))
         operand = ops.cast(tape, x, dtype)
-        result = tape.new(output, (*x.shape[:-1], weight.outputs), dtype)
+        result = tape.new_product(output, (*x.shape[:-1], weight.outputs), dtype)
         tape.spike(unpacked)
         return ops.cast(tape, tape.record(result, (operand,), extra=[unpacked]), x.dtype)
 
@@ -203,7 +203,8 @@ class Network:
             inputs = (wide, self.tensors[name], self.tensors[name + " bias"])
             return tape.record(output, inputs, (wide, statistics))
         wide = ops.cast(tape, x, "fp32")
-        wide = ops.multiply(tape, wide, ops.inverse_rms(tape, wide, name, groups), f"{name} values")
+        mean = ops.mean_square(tape, wide, name, groups)
+        wide = ops.multiply(tape, wide, ops.inverse_rms(tape, wide, name, mean), f"{name} values")
         if kind == "rms-unscaled":
             return ops.cast(tape, wide, x.dtype)
         weight = self.tensors[name]

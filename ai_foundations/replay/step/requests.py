@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from ai_foundations.gpu.workspaces import CUBLAS
 from ai_foundations.replay.step.state import SQUARE_ROOTS, ModelState
-from ai_foundations.replay.tensors.ledger import Entry, Ledger, Tag
+from ai_foundations.replay.tensors.ledger import FIRST_PRODUCT, Entry, Ledger, Tag
 
 # A piece of a chunked loss finds the gaps that the last one left, so a few stand for them all.
 _MOST_REPEATS = 16
@@ -16,7 +17,8 @@ Live = tuple[int, Tag, int]  # an allocation's number, its own tag, and the stag
 class _Log:
     """Finds the block of each release in a ledger, which names only a kind of tensor."""
 
-    def __init__(self) -> None:
+    def __init__(self, workspaces: list[int]) -> None:
+        self._workspaces = workspaces  # cuBLAS's, which pin whatever segment they land in
         self.requests: list[int] = []
         self.allocations = self._stage = 0
         self._live: dict[Tag, list[Live]] = defaultdict(list)
@@ -29,6 +31,8 @@ class _Log:
     def play(self, entries: Iterable[Entry]) -> None:
         stage = self._stage = self._stage + 1
         for size, tag, count in entries:
+            if tag is FIRST_PRODUCT[1] and self._workspaces:
+                self.allocate(self._workspaces.pop(0))
             live, blocks = self._live[tag], min(abs(count), _MOST_BLOCKS_IN_AN_ENTRY)
             for _ in range(blocks):
                 if size > 0:
@@ -77,7 +81,7 @@ def _load(log: _Log, state: ModelState, resident: list[Entry]) -> None:
         _load_and_prepare(log, state, weights)
     else:
         log.play(_in_model_order(weights))
-    log.play(each for each in resident if each[1][1] not in ("weights", "optimizer"))
+    log.play(each for each in resident if each[1][1] in ("inputs", "communication"))
 
 
 def _load_and_prepare(log: _Log, state: ModelState, weights: list[Entry]) -> None:
@@ -110,7 +114,8 @@ def requests_of(ledger: Ledger, state: ModelState) -> list[int]:
     An optimizer makes its state after the first backward pass, in segments that held activations.
     The second step has to do without those.
     """
-    log, (start, *stages) = _Log(), ledger.stages
+    start, *stages = ledger.stages
+    log = _Log([size for size, tag, _ in start.span.entries if tag[0] == CUBLAS])
     _load(log, state, start.span.entries)
     trained = list(_in_model_order([e for e in start.span.entries if e[1][1] == "optimizer"]))
     for step in range(2 if state.workload.training else 1):

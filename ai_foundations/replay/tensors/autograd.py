@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.replay.tensors.ledger import Entry, Shape, Span, Tag
+from ai_foundations.replay.tensors.ledger import FIRST_PRODUCT, Entry, Shape, Span, Tag
 
 BYTES = {"bool": 1, "bf16": 2, "fp16": 2, "fp32": 4, "int64": 8}
 
@@ -99,11 +99,18 @@ class Tape:
         self.cached_casts: dict[str, Tensor] = {}  # autocast's copies of trainable weights
         self.cast_slots: dict[str, Slot] = {}  # of copies that several checkpoints share
         self.component = "activations"
-        self.recomputing = False
+        self.recomputing = self.has_multiplied = False
         self.last_saved = 0  # how many entries there were when a tensor was last saved
 
     def new(self, name: str, shape: Shape, dtype: str) -> Tensor:
         return Allocation(self.entries, (name, self.component, shape, dtype))
+
+    def new_product(self, name: str, shape: Shape, dtype: str) -> Tensor:
+        product = self.new(name, shape, dtype)
+        if not self.has_multiplied:
+            self.has_multiplied = True
+            self.entries.append(FIRST_PRODUCT)
+        return product
 
     def spike(self, *held: Entry) -> None:
         """Allocates temporary tensors together, and frees them at once."""
@@ -162,13 +169,19 @@ class Tape:
         while nodes:
             output, slots, saved, extra, passes = nodes.pop()
             incoming = output.gradient
+            # The steps that lead to a gradient come before it, and a kernel's workspace after.
+            is_early = extra and extra[0][1][0].startswith("gradient")
+            if is_early:
+                entries += extra
             made = []
             for slot in slots:
                 if passes and incoming and slot.tag[2:] == incoming.tag[2:]:
                     made.append(incoming)
                 else:
                     made.append(Allocation(entries, slot.tag))
-            if extra:
+            if is_early:
+                entries += map(released, extra)
+            elif extra:
                 self.spike(*extra)
             output.gradient = None
             del incoming, saved

@@ -14,6 +14,8 @@ from ai_foundations.gpu.components import COMPONENTS
 Shape = tuple[int, ...]
 Tag = tuple[str, str, Shape, str]  # a tensor's name, component, shape and dtype
 Entry = tuple[int, Tag, int]  # its bytes (negative for a release), tag, and how many tensors
+# An entry of no bytes, where a first step would take one of cuBLAS's workspaces.
+FIRST_PRODUCT: Entry = (0, ("first matrix product", "temporary", (), "bytes"), 0)
 _SIZE = itemgetter(0)
 
 

@@ -12,7 +12,7 @@ from ai_foundations.replay.tensors.autograd import (
     scratch,
     workspace,
 )
-from ai_foundations.replay.tensors.ledger import Entry, Shape
+from ai_foundations.replay.tensors.ledger import FIRST_PRODUCT, Entry, Shape
 
 
 def promoted(a: Tensor, b: Tensor) -> str:
@@ -120,9 +120,11 @@ def multiply(tape: Tape, a: Tensor, b: Tensor, name: str) -> Tensor:
 def matmul(tape: Tape, a: Tensor, b: Tensor, name: str, shape: Shape, *bias: Tensor) -> Tensor:
     """a @ b + bias. Each one's gradient needs the other, so `a` is not saved if `b` is frozen."""
     before = len(tape.entries)
-    product = tape.new(name, shape, a.dtype)
+    product = tape.new_product(name, shape, a.dtype)
     if tape.recording and (a.slot or b.slot):
-        extra = summed_over_tokens(tape, product, bias[0]) if bias else ()
+        extra = summed_over_tokens(tape, product, bias[0]) if bias else []
+        if tape.component == "logits":  # where backward begins
+            extra.append(FIRST_PRODUCT)
         # PyTorch makes the gradient of `b` first, unless the product has a bias.
         tape.record(product, (a, b, *bias) if bias else (b, a), (b.slot and a, a.slot and b), extra)
         tape.last_saved = before
@@ -151,10 +153,19 @@ def clamp(tape: Tape, x: Tensor, name: str) -> Tensor:
     return tape.record(tape.new(name, x.shape, x.dtype), (x,), x, [inside])
 
 
-def inverse_rms(tape: Tape, x: Tensor, name: str, groups: int) -> Tensor:
-    """1 / sqrt(mean(x²)) for each of a token's `groups`."""
-    tape.spike(scratch(f"{name} squares", x))
-    inverse = tape.new(f"{name} statistics", (*x.shape[:-1], groups), "fp32")
+def mean_square(tape: Tape, x: Tensor, name: str, groups: int) -> Tensor:
+    """mean(x²) for each of a token's `groups`. `inverse_rms` has the backward pass of both."""
+    squares = scratch(f"{name} squares", x)
+    tape.entries.append(squares)
+    mean = tape.new(f"{name} mean square", (*x.shape[:-1], groups), "fp32")
+    tape.entries.append(released(squares))
+    return mean
+
+
+def inverse_rms(tape: Tape, x: Tensor, name: str, mean: Tensor) -> Tensor:
+    """1 / sqrt(mean + epsilon)."""
+    _shifted = tape.new(mean.name, mean.shape, "fp32")
+    inverse = tape.new(f"{name} statistics", mean.shape, "fp32")
     if not tape.recording:
         return inverse
     # The mean's gradient spread out again, a copy of x, and twice that copy.

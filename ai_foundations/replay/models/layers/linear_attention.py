@@ -229,7 +229,8 @@ _Projections = tuple[Tensor, Tensor, Tensor, Tensor, object, object]
 
 def _unit_length(tape: Tape, x: Tensor, heads: int) -> Tensor:
     name = f"{x.name} of unit length"
-    return ops.multiply(tape, x, ops.inverse_rms(tape, x, name, heads), name)
+    inverse = ops.inverse_rms(tape, x, name, ops.mean_square(tape, x, name, heads))
+    return ops.multiply(tape, x, inverse, name)
 
 
 def _padded(tape: Tape, x: Tensor, length: int) -> Tensor:
