@@ -169,8 +169,10 @@ def plot_timeline(
     alt = step.alt(unit) + _limits_alt(gpus, unit)
     top_text = f"Peak: {unit.text(step.peak.total)}"
     if verdict:
-        need = f"Needs {unit.text(step.top)}\n" if step.beside else ""
-        top_text, alt = f"{top_text}\n{need}{verdict.headline}", f"{alt} {verdict.headline}."
+        alt += f" {verdict.headline}."
+        if step.beside:
+            top_text = f"Needs {unit.text(step.top)}, of which tensors {unit.text(step.peak.total)}"
+        top_text = f"{verdict.headline}\n{top_text}"
     note = f"The legend gives sizes at the peak. {TIGHT_NOTE if bands else ''}".strip()
     with new_chart(title, alt, x, _HEIGHT, note=note) as (figure, axes):
         areas = axes.stackplot(step.xs, *step.layers.values(), colors=list(palette.values()), lw=0)
