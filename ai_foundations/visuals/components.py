@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ai_foundations.display.palette import BESIDE_COLOURS, COMPONENT_COLOURS
 from ai_foundations.gpu.gpus import Gpu, find_gpu
 from ai_foundations.gpu.verdict import SPARE_PERCENT, GpuVerdict
-from ai_foundations.visuals.units import Unit, labelled, number
+from ai_foundations.visuals.units import ValueUnit, labelled, number
 
 if TYPE_CHECKING:
     from ai_foundations.memory import Estimate
@@ -124,7 +124,7 @@ def needed_sizes(step: "Estimate") -> dict[str, float]:
     return sizes({**step.components, **beside_the_peak(step.verdict)})
 
 
-def need_text(step: "Estimate", unit: Unit) -> str:
+def need_text(step: "Estimate", unit: ValueUnit) -> str:
     """A step's peak, and under it its need and its verdict."""
     verdict, peak = step.verdict, f"peak {unit.text(step.peak_bytes)}"
     assert verdict, "the step was estimated on a GPU"
@@ -133,7 +133,7 @@ def need_text(step: "Estimate", unit: Unit) -> str:
     return f"{peak}\nneeds {unit.text(verdict.need_bytes)}\n{verdict.status}"
 
 
-def total_text(total: float, gpu: Gpus, unit: Unit) -> str:
+def total_text(total: float, gpu: Gpus, unit: ValueUnit) -> str:
     """A total of the user's own, and under it in a few words how it stands against the limits."""
     offered = limits(gpu)
     if not offered:
@@ -148,6 +148,6 @@ def total_text(total: float, gpu: Gpus, unit: Unit) -> str:
     return f"{unit.text(total)}\n{status}{f' on {name}' if len(offered) > 1 else ''}"
 
 
-def describe(values: Mapping[str, float], unit: Unit) -> str:
+def describe(values: Mapping[str, float], unit: ValueUnit) -> str:
     """Labelled values in a row, for alt text."""
     return ", ".join(f"{name} {unit.text(value)}" for name, value in values.items())

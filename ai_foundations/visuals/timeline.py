@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ai_foundations.display.palette import COMPONENT_COLOURS
 from ai_foundations.visuals.components import describe, sizes
-from ai_foundations.visuals.units import Unit
+from ai_foundations.visuals.units import ValueUnit
 
 if TYPE_CHECKING:
     from ai_foundations.memory import Estimate, Point
@@ -37,7 +37,7 @@ class StepLayout:
     def top(self) -> int:
         return self.peak.total + sum(self.beside.values())
 
-    def alt(self, unit: Unit) -> str:
+    def alt(self, unit: ValueUnit) -> str:
         need = f" With {describe(self.beside, unit)}, it needs {unit.text(self.top)}."
         return (
             f"Area chart of memory through {', '.join(self.phases)}. The peak is "

@@ -61,7 +61,7 @@ def labelled(data: Any, what: str, most: int) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Unit:
+class ValueUnit:
     """What values are counted in. Bytes are written as GB, MB or KB, whichever reads best."""
 
     name: str = "bytes"

@@ -70,7 +70,7 @@ def take_start_page(page):
 def take_explorer(page, name):
     output = in_front(page).locator(".jp-OutputArea-output")
     expect(output).to_contain_text("Try way 1")
-    take(page, name, output, output.get_by_role("button", name="Try way 1"))
+    take(page, name, output, output.get_by_role("button", name="Try way 1").locator(".."))
 
 
 if __name__ == "__main__":

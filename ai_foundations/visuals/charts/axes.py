@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ai_foundations.display.numbers import number_text
 from ai_foundations.visuals.components import FAINT_INK, INK
-from ai_foundations.visuals.units import Unit
+from ai_foundations.visuals.units import ValueUnit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,7 @@ class Scale:
     title: str
 
 
-def scale_for(values: Iterable[float], unit: Unit, log: bool = False) -> Scale:
+def scale_for(values: Iterable[float], unit: ValueUnit, log: bool = False) -> Scale:
     """An axis that holds all of `values`, with ticks that are round numbers of `unit`."""
     from matplotlib.ticker import LogLocator, MaxNLocator
 

@@ -22,7 +22,7 @@ from ai_foundations.visuals.components import (
     sizes,
     total_text,
 )
-from ai_foundations.visuals.units import Unit, labelled, number, numbers
+from ai_foundations.visuals.units import ValueUnit, labelled, number, numbers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,7 +43,7 @@ def _source(source: str) -> tuple[str, str]:
 
 
 def _totals(
-    label: str, parts: Any, what: str, gpu: Gpus, unit: Unit
+    label: str, parts: Any, what: str, gpu: Gpus, unit: ValueUnit
 ) -> list[tuple[str, dict[str, float], str]]:
     """The label, the parts and the text of a stacked bar. An estimate has one for each GPU."""
     if steps := on_each_gpu(parts, gpu):
@@ -56,7 +56,7 @@ def _totals(
     return [(label, given, total_text(sum(given.values()), gpu, unit))]
 
 
-def _rows(data: Any, what: str, unit: Unit, gpu: Gpus = None) -> list[BarRow]:
+def _rows(data: Any, what: str, unit: ValueUnit, gpu: Gpus = None) -> list[BarRow]:
     """A plain bar for each number in `data`, and a stacked one for each set of parts."""
     entries = labelled(data, what, MAX_ROWS)
     stacks = {
@@ -90,7 +90,7 @@ def plot_breakdown(
 
     With several GPUs, an estimate's components are those on the first.
     """
-    unit = Unit(decimal=decimal)
+    unit = ValueUnit(decimal=decimal)
     totals = _totals("Total", parts, "`parts`", gpu, unit)
     palette = colours(name for _, each, _ in totals for name in each)
     rows = [
@@ -111,7 +111,7 @@ def plot_comparison(
     decimal: bool = False,
 ) -> "Figure":
     """A stacked bar for each set-up, against the GPU's limit."""
-    unit = Unit(decimal=decimal)
+    unit = ValueUnit(decimal=decimal)
     return draw_rows(_rows(setups, "`setups`", unit, gpu), title, unit, gpu)
 
 
@@ -124,11 +124,11 @@ def plot_bars(
     log: bool = False,
 ) -> "Figure":
     """A bar for each value, in any `unit`. A dict in place of a number is stacked."""
-    rows = _rows(values, "`values`", Unit(unit))
+    rows = _rows(values, "`values`", ValueUnit(unit))
     if log and any(len(row.pieces) > 1 or row.pieces[0].end < 0 for row in rows):
         raise InputError("A log axis cannot show stacked or negative bars. Leave out `log=True`.")
     note = "The axis is logarithmic: equal steps along it are equal factors." if log else ""
-    return draw_rows(rows, title, Unit(unit), None, note=note, log=log)
+    return draw_rows(rows, title, ValueUnit(unit), None, note=note, log=log)
 
 
 @checked_call
@@ -143,7 +143,7 @@ def plot_waterfall(
     decimal: bool = False,
 ) -> "Figure":
     """A waterfall chart: the first of `steps`, each later change, and the total."""
-    unit = Unit(decimal=decimal)
+    unit = ValueUnit(decimal=decimal)
     rows: list[BarRow] = []
     reached = 0.0
     for label, value in labelled(steps, "`steps`", MAX_ROWS).items():
@@ -181,7 +181,7 @@ def plot_against_measurements(
     decimal: bool = False,
 ) -> "Figure":
     """For each case in `measured`, what was measured and how far off each formula is."""
-    unit, (kind, note) = Unit(decimal=decimal), _source(source)
+    unit, (kind, note) = ValueUnit(decimal=decimal), _source(source)
     cases = labelled(measured, "`measured`", MAX_ROWS // 2)
     predictions = {
         name: numbers(values, f"`{name}`", len(cases))

@@ -27,7 +27,7 @@ from ai_foundations.visuals.components import (
     tight_bands,
 )
 from ai_foundations.visuals.timeline import lay_out
-from ai_foundations.visuals.units import Unit, labelled, numbers
+from ai_foundations.visuals.units import ValueUnit, labelled, numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,7 +46,7 @@ def _finish(
     y: Scale,
     legend: Sequence[tuple[float, Any, str]],
     gpus: Mapping[str, float],
-    unit: Unit,
+    unit: ValueUnit,
 ) -> None:
     """Adds the y axis, the GPUs' limits and the legend. Its entries are (height, artist, text)."""
     axes.set_yticks(list(y.ticks), list(y.ticks.values()))
@@ -68,13 +68,13 @@ def _finish(
     axes.legend(artists, texts, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2)
 
 
-def _limits_alt(gpus: Mapping[str, float], unit: Unit) -> str:
+def _limits_alt(gpus: Mapping[str, float], unit: ValueUnit) -> str:
     return f" Limit: {describe(gpus, unit)}." if gpus else ""
 
 
 def _x_scale(xs: Sequence[float], title: str, log: bool) -> Scale:
     """The axis for `xs`. A few values, such as batch sizes that double, are their own ticks."""
-    scale = scale_for(xs, Unit(""), log)
+    scale = scale_for(xs, ValueUnit(""), log)
     if log:
         scale = replace(scale, low=min(xs) / 1.1, high=max(xs) * 1.1)
     gaps = [b - a for a, b in pairwise(sorted(xs))]
@@ -102,7 +102,7 @@ def plot_scaling(
     unit: str = "bytes",
 ) -> "Figure":
     """A line for each of `series`, which hold one value for each of `x`."""
-    measure, gpus, xs = Unit(unit, decimal), limits(gpu), numbers(x, "`x`")
+    measure, gpus, xs = ValueUnit(unit, decimal), limits(gpu), numbers(x, "`x`")
     lines = {
         heading(name): sorted(zip(xs, numbers(values, f"`{name}`", len(xs)), strict=True))
         for name, values in labelled(series, "`series`", MAX_PARTS).items()
@@ -128,7 +128,7 @@ def plot_scaling(
     return figure
 
 
-def _in_words(points: Sequence[tuple[float, float]], unit: Unit) -> str:
+def _in_words(points: Sequence[tuple[float, float]], unit: ValueUnit) -> str:
     """How a line runs, in words."""
     first, last = points[0][1], points[-1][1]
     at, lowest = min(points, key=lambda point: point[1])
@@ -159,7 +159,7 @@ def plot_timeline(
     if steps := on_each_gpu(estimate, gpu):
         estimate, verdict = steps[0], steps[0].verdict
     unit, gpus, step = (
-        Unit(decimal=decimal),
+        ValueUnit(decimal=decimal),
         limits(gpu),
         lay_out(estimate, beside_the_peak(verdict)),
     )

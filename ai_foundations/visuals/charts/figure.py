@@ -8,7 +8,6 @@ is named, and the chart is still legible where styles are removed, as in an untr
 import base64
 import zlib
 from contextlib import AbstractContextManager
-from html import escape
 from io import BytesIO
 from typing import Any
 
@@ -19,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image, ImageColor
 
+from ai_foundations.display.templates import render
 from ai_foundations.visuals.components import FAINT_INK, INK
 
 DPI = 144
@@ -97,23 +97,12 @@ def alt_text(figure: Figure) -> str:
 
 
 def _html(figure: Figure, picture: Image.Image) -> str:
-    def image(png: str) -> str:
-        width = round(figure.get_figwidth() * _CSS_PIXELS_PER_INCH)
-        return (
-            f'<img src="data:image/png;base64,{png}" alt="{escape(alt_text(figure))}" '
-            f'width="{width}" style="display:block;margin:0;max-width:100%;height:auto">'
-        )
-
+    alt, width = alt_text(figure), round(figure.get_figwidth() * _CSS_PIXELS_PER_INCH)
     if not isinstance(figure, Chart):
-        return image(_opaque(picture))
+        return render(__file__, "picture", _opaque(picture), alt, width)
     grey, mask = _grey_and_mask(picture)
     name = f"ai-foundations-chart-{zlib.crc32(mask.encode()):x}"
-    return (
-        f'<div class="{name}">{image(grey)}</div><style>@supports (mask-size:100%){{'
-        f".{name}{{position:relative;width:fit-content}}"
-        f'.{name}::after{{content:"";position:absolute;inset:0;pointer-events:none;'
-        f"background:currentColor;mask:url(data:image/png;base64,{mask}) 0 0/100% 100%}}}}</style>"
-    )
+    return render(__file__, "inked_picture", grey, alt, width, mask, name)
 
 
 def as_html(figure: Figure) -> str:

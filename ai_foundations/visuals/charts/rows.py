@@ -17,7 +17,7 @@ from ai_foundations.visuals.components import (
     limits,
     tight_bands,
 )
-from ai_foundations.visuals.units import Unit
+from ai_foundations.visuals.units import ValueUnit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +63,7 @@ def stack(sizes: Mapping[str, float], colours: Mapping[str, str]) -> list[Piece]
     return [Piece(*ends, colours[name], name) for name, ends in zip(sizes, edges, strict=True)]
 
 
-def _alt(rows: Sequence[BarRow], gpus: Mapping[str, float], unit: Unit) -> str:
+def _alt(rows: Sequence[BarRow], gpus: Mapping[str, float], unit: ValueUnit) -> str:
     sentences = ["Bar chart"]
     for row in rows:
         parts = describe({p.name: p.end - p.start for p in row.pieces if p.name}, unit)
@@ -111,7 +111,9 @@ def _draw_limits(axes: "Axes", flags: Mapping[str, float]) -> None:
         raised += height(flag)
 
 
-def _name_piece(axes: "Axes", piece: Piece, y: float, lines: Sequence[float], unit: Unit) -> None:
+def _name_piece(
+    axes: "Axes", piece: Piece, y: float, lines: Sequence[float], unit: ValueUnit
+) -> None:
     """Writes a piece's name on it, clear of the `lines`, if there is room."""
     cuts = [piece.start, *sorted(x for x in lines if piece.start < x < piece.end), piece.end]
     start, end = max(pairwise(cuts), key=lambda ends: ends[1] - ends[0])
@@ -135,7 +137,7 @@ def _add_legend(figure: "Figure", legend: Mapping[str, str], columns: int) -> No
 def draw_rows(
     rows: Sequence[BarRow],
     title: str,
-    unit: Unit,
+    unit: ValueUnit,
     gpu: Gpus,
     *,
     note: str = "",

@@ -6,6 +6,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from ai_foundations.display.templates import render
 from ai_foundations.memory import PRESETS, Model
 from ai_foundations.replay import workload
 from ai_foundations.visuals.notebook import slider_style
@@ -30,14 +31,6 @@ _FOR_TRAINING = (
 _LABEL = {"description_width": "7em"}
 _WIDE = {"width": "auto", "height": "26px", "margin": "1px 2px"}
 _CLASS = "ai-foundations-controls"
-# The browser's own arrow follows the theme, where that of ipywidgets is always black.
-_STYLE = f"""<style>
-.{_CLASS} .widget-dropdown > select {{appearance:auto;background-image:none;padding-right:0}}
-.{_CLASS} .widget-readout {{min-width:4.4em;max-width:4.4em}}
-.{_CLASS} .widget-checkbox:has(:disabled) {{opacity:.5}}
-.{_CLASS} [class*=Collapse-header] {{padding:3px 8px;color:inherit}}
-.{_CLASS} [class*=Collapse-contents] {{padding:4px}}
-</style>"""
 
 
 @dataclass(frozen=True)
@@ -165,8 +158,7 @@ def show(control: Any, choice: Choice, value: Any, why_idle: str | None) -> None
 
 
 def _group(title: str, controls: Sequence[Any]) -> list[Any]:
-    line = "font-weight:bold;line-height:1.4;margin-top:3px;border-bottom:1px solid #8885"
-    return [widgets.HTML(f'<div style="{line}">{title}</div>'), *controls]
+    return [widgets.HTML(render(__file__, "group_title", title)), *controls]
 
 
 def arranged(first: Sequence[Any], controls: Mapping[str, Any], paste_box: Any) -> Any:
@@ -190,7 +182,7 @@ def arranged(first: Sequence[Any], controls: Mapping[str, Any], paste_box: Any) 
     for index, title in enumerate(folded):
         folds.set_title(index, title)
     folds.selected_index = None
-    style = widgets.HTML(_STYLE, layout={"display": "none"})
+    style = widgets.HTML(render(__file__, "style", _CLASS), layout={"display": "none"})
     column = widgets.VBox(
         [*rows, folds, style], layout={"flex": "0 0 290px", "margin": "0 16px 0 0"}
     )

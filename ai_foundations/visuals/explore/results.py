@@ -13,12 +13,12 @@ from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.charts.axes import scale_for
 from ai_foundations.visuals.components import beside_the_peak, colours, heading, is_by_memory
 from ai_foundations.visuals.timeline import StepLayout, lay_out
-from ai_foundations.visuals.units import Unit
+from ai_foundations.visuals.units import ValueUnit
 
 MOST_PLANS = 3
 MOST_LAYERS = 256  # twice those of Llama 3.1 405B. A verdict's time grows with them.
 
-_BYTES = Unit()
+_BYTES = ValueUnit()
 
 
 @dataclass(frozen=True)
