@@ -258,7 +258,7 @@ def test_a_dark_style_neither_reaches_a_chart_nor_is_changed_by_it():
 def test_alt_text_stays_text(page):
     html = page(visuals.show, visuals.plot_breakdown({'"><script>': GB})).data["text/html"]
     assert "<script>" not in html
-    assert 'alt="Where the memory goes. Bar chart. &quot;&gt;&lt;script&gt;: 1.00 GB' in html
+    assert 'alt="Where the memory goes. Bar chart. &#34;&gt;&lt;script&gt;: 1.00 GB' in html
 
 
 @pytest.mark.parametrize(

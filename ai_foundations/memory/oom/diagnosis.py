@@ -197,7 +197,7 @@ class OutOfMemory(Reported):
         return [Bars.of_sizes(bars, whole, self.capacity_bytes)]
 
     def _report(self) -> Report:
-        sections = (
+        sections: tuple[Section, ...] = (
             Paragraph(f"{self._headline} (cause: `{self.cause}`)", bold=True),
             Bullets("What to try", self.advice),
             Paragraph(self.explanation),
