@@ -141,6 +141,12 @@ def _sketches(results: Mapping[str, Any]) -> dict[str, Any]:
         }
 
 
+def _take_workspaces() -> None:
+    """cuBLAS keeps what its first calls take. Taken later, that would move a small run's peak."""
+    x = torch.ones(2, 2, device="cuda", requires_grad=True)
+    torch.nn.functional.linear(x, x, x[0]).sum().backward()  # type: ignore[no-untyped-call]
+
+
 @contextmanager
 def _in_a_scratch_folder() -> Iterator[None]:
     """Contains the side effects of libraries such as `Trainer`: new folders, and logging."""
@@ -177,6 +183,8 @@ def run_trial(
         virtual_gpu(card, values=values) as gpu,
     ):
         torch.manual_seed(seed)
+        if values:
+            _take_workspaces()
         trial = Trial(gpu)
         with nullcontext() if values else trial.measure():
             try:

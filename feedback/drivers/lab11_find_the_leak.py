@@ -14,9 +14,9 @@ def peak_of(answer: Any, trial: Trial, width: int) -> Results:
     weight, calls = torch.randn(width, width).cuda(), []
     torch.zeros(40 * width, width, device="cuda")  # an earlier peak, which is higher
 
-    def work() -> None:  # no matrix product, whose workspace would be larger than the earlier peak
-        hidden = weight.repeat(4, 1).exp()
-        calls.append(hidden[0].clone())
+    def work() -> None:
+        hidden = weight.repeat(4, 1) @ weight
+        calls.append(hidden.sum(0))
 
     with trial.measure():
         peak = answer(work)
