@@ -196,6 +196,8 @@ def run_trial(
                 raise
             except BaseException as error:
                 crash = describe(error)
+    if not values and not gpu.failure:
+        trial.figures["gpu_verdict"] = gpu.verdict.message
     if gpu.failure:
         trial.figures["requested_bytes"] = gpu.failure.requested_bytes
         trial.figures["free_bytes"] = gpu.failure.free_bytes

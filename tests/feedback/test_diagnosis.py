@@ -32,8 +32,7 @@ def test_any_right_route_passes(head, body):
 )
 def test_a_route_that_cannot_reach_real_sizes_passes_with_a_warning(body):
     verdict = check("params", body)
-    assert verdict.passed
-    assert "too slow for the sizes of a real model" in verdict.message
+    assert (verdict.status, verdict.cause) == (Status.RIGHT, "too slow")
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_an_answer_that_changes_its_argument_does_not_pass():
         return defaults
 
     verdict = load_lab(2).check(text_settings)
-    assert not verdict.passed and "changes `defaults`" in verdict.message
+    assert verdict.cause == "changes an argument" and "`defaults`" in verdict.message
 
 
 def test_a_slow_loop_that_is_wrong_only_at_large_sizes_does_not_pass():

@@ -64,39 +64,49 @@ def test_right_answers_pass(exercise, answer):
 
 
 @pytest.mark.parametrize(
-    ("exercise", "answer", "words"),
+    ("exercise", "answer", "cause"),
     [
-        (ADAPTER, lambda a, b, c: c * (a + b) + 1, "a term that does not belong"),
-        (ADAPTER, lambda a, b, c: c * a * b, "two changes"),
-        (ADAPTER, lambda a, b, c: a * (c + b), "the wrong variable"),
-        (BOXES, lambda a, b, c: a / c + b, "Round it down"),
+        (ADAPTER, lambda a, b, c: c * (a + b) + 1, "a fixed amount"),
+        (ADAPTER, lambda a, b, c: c * a * b, "term"),
+        (ADAPTER, lambda a, b, c: a * (c + b), "term"),
+        (BOXES, lambda a, b, c: a / c + b, "not rounded"),
         (BOXES, lambda a, b, c: math.ceil(a / c) + b, "rounding"),
         (
             PARTS,
             lambda a, b, c: {"first": a * b, "second": b, "total": 0},
-            "`second` and `total` are off",
+            "wrong second",
         ),
-        (PARTS, lambda a, b, c: {"first": 1, "secnd": 1, "total": 1}, "Did you mean `second`"),
-        (PARTS, lambda a, b, c: {"first": a, "second": "1", "total": 1}, "`second` is text"),
-        (PARTS, lambda a, b, c: a * b, "should be a dict"),
-        (SIZE, 7.45, "Half."),
-        (SIZE, 16, "decimal gigabytes"),
+        (PARTS, lambda a, b, c: {"first": 1, "secnd": 1, "total": 1}, "wrong keys"),
+        (PARTS, lambda a, b, c: {"first": a, "second": "1", "total": 1}, "gave text (a string)"),
+        (PARTS, lambda a, b, c: a * b, "gave a number"),
+        (SIZE, 7.45, "half"),
+        (SIZE, 16, "1e9 for 1024³"),
         (SIZE, 20, "too large"),
-        (SIZE, "14.9", "text"),
-        (CARD, "T4", "Too small."),
-        (CARD, 4, "Choose one of 'L4', 'T4'"),
-        (PLAN, {"batch": 5}, "No."),
-        (PLAN, {"batch": 0}, "a whole number from 1 to 64"),
-        (PLAN, {"batch": True}, "a whole number from 1 to 64"),
-        (PLAN, {"bach": 1}, "Did you mean `batch`"),
-        (PLAN, {}, "needs a value for `batch`"),
-        (PLAN, [1], "should be a dict"),
+        (SIZE, "14.9", "gave text (a string)"),
+        (CARD, "T4", "small"),
+        (CARD, 4, "not one of the choices"),
+        (PLAN, {"batch": 5}, "too big"),
+        (PLAN, {"batch": 0}, "setting out of range"),
+        (PLAN, {"batch": True}, "setting out of range"),
+        (PLAN, {"bach": 1}, "unknown setting"),
+        (PLAN, {}, "missing setting"),
+        (PLAN, [1], "gave a list"),
     ],
 )
-def test_wrong_answers_are_explained(exercise, answer, words):
+def test_wrong_answers_are_explained(exercise, answer, cause):
     verdict = verdict_on(exercise, answer)
-    assert verdict.status is Status.WRONG
-    assert words in verdict.message
+    assert (verdict.status, verdict.cause) == (Status.WRONG, cause)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer", "name"),
+    [
+        (PARTS, lambda a, b, c: {"first": 1, "secnd": 1, "total": 1}, "second"),
+        (PLAN, {"bach": 1}, "batch"),
+    ],
+)
+def test_a_misspelt_key_is_shown_the_right_one(exercise, answer, name):
+    assert verdict_on(exercise, answer).explanation.endswith(f"`{name}`?")
 
 
 @pytest.mark.parametrize("exercise", [SIZE, CARD, PLAN])

@@ -103,5 +103,5 @@ def test_a_list_multiplied_by_the_sizes_is_stopped_before_it_fills_the_memory():
         return norm_widths * min(lengths[-1], 1000)
 
     verdict = load_lab(4).check(norm_saved_bytes)
-    assert "use `sum`" in verdict.message
+    assert verdict.cause == "gave a list"
     assert max(lengths) < 10**6

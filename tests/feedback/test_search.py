@@ -3,6 +3,7 @@
 import json
 import re
 import tracemalloc
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from tests.feedback.answering import check, define
 ANSWERS = Path(__file__).with_name("labs02-10_answers.jsonl").read_text(encoding="utf-8")
 UNSEEN = Path(__file__).with_name("unseen_answers.jsonl").read_text(encoding="utf-8")
 UNSEEN = [json.loads(line) for line in UNSEEN.splitlines()]
+REPLIES = json.loads(Path(__file__).with_name("unseen_replies.json").read_bytes())
 
 
 def marked(verdict):
@@ -41,44 +43,66 @@ def unseen(identifier):
     return load_lab(answer["lab"]).check(define(answer["source"]), answer["exercise"])
 
 
-def test_answers_written_blind_get_the_right_verdict():
+def reply(verdict, exercise):
+    """What a message claims: its cause, each known mistake that it names, and the marked code."""
+    named = [mistake.cause for mistake in exercise.mistakes if mistake.message in verdict.message]
+    return {"cause": verdict.cause, "mistakes": named, "marked": marked(verdict)}
+
+
+def test_the_answers_written_blind_give_the_figures_in_the_readme():
+    """`unseen_replies.json` has a model's label for each reply: `helpful`, `vague` or `false`.
+
+    A reply that has changed counts as false until it has been read and labelled again.
+    """
+    labels, changed = Counter(), {}
     for answer in UNSEEN:
-        function = define(answer["source"], name=answer["exercise"])
-        assert load_lab(answer["lab"]).ready(**{answer["exercise"]: function}) is answer["correct"]
+        feedback, name = load_lab(answer["lab"]), answer["exercise"]
+        verdict = feedback.check(define(answer["source"], name=name), name)
+        assert verdict.passed is answer["correct"], answer["id"]
+        if not verdict.passed:
+            said, labelled = reply(verdict, feedback.exercises[name]), REPLIES[answer["id"]]
+            if said == labelled["reply"]:
+                labels[labelled["label"]] += 1
+            else:
+                changed[answer["id"]] = said
+    wrong = labels.total() + len(changed)
+    assert (len(UNSEEN), wrong) == (200, 155)
+    assert labels["helpful"] / wrong >= 0.94, changed
+    assert (labels["false"] + len(changed)) / wrong <= 0.02, changed
+
+
+@pytest.mark.parametrize("identifier", ["d030", "d058"])
+def test_a_known_mistake_that_only_an_edit_makes_is_not_named(identifier):
+    answer = next(each for each in UNSEEN if each["id"] == identifier)
+    exercise = load_lab(answer["lab"]).exercises[answer["exercise"]]
+    assert reply(unseen(identifier), exercise)["mistakes"] == []
 
 
 @pytest.mark.parametrize(
-    ("identifier", "false_words"), [("d030", "narrowest"), ("d058", "counted the norms")]
-)
-def test_a_known_mistake_that_only_an_edit_makes_is_not_named(identifier, false_words):
-    assert false_words not in unseen(identifier).message
-
-
-@pytest.mark.parametrize(
-    ("lab", "name", "body", "parts", "words"),
+    ("lab", "name", "body", "parts", "cause"),
     [
         (2, "mlp_parameters", "wide = intermediate_size;return 3 * hidden_size * wide + wide",
-         ["wide"], "a term that does not belong"),
+         ["wide"], "extra term"),
         (3, "largest_value", "top = 2 ** (2 ** (exponent_bits - 1) + 1);"
-         "return top * (2 - 2**-fraction_bits)", ["+ 1"], "in place of subtracting"),
+         "return top * (2 - 2**-fraction_bits)", ["+ 1"], "4 times too large"),
         (5, "best_segment_length", "return (num_layers * checkpoint_bytes / layer_bytes) ** 1 / 2",
          ["(num_layers * checkpoint_bytes / layer_bytes) ** 1 / 2"], "brackets"),
         (6, "lora_parameters", "größe = 0;for i, o in shapes:;    größe = rank * (i + o);"
-         "return größe * num_layers", ["="], "`+=` adds"),
+         "return größe * num_layers", ["="], "assignment"),
         (8, "pipeline_first_gpu_bytes",
          "return num_layers // gpus * max(gpus, micro_batches) * layer_bytes",
-         ["max"], "the wrong function"),
+         ["max"], "function"),
         (7, "grouped_weight_bytes", "low = param_count - kept_params;groups = low / 128;"
          "return (low * bits + groups * (16 + bits)) / 8 + kept_params * 4",
-         ["128", "4"], "two changes"),
+         ["128", "4"], "group_size ignored"),
     ],
 )  # fmt: skip
-def test_the_faulty_part_is_marked_and_its_kind_is_named(lab, name, body, parts, words):
+def test_the_faulty_part_is_marked_and_its_kind_is_named(lab, name, body, parts, cause):
     verdict = verdict_on(lab, name, body)
     found = marked(verdict)
     assert found and all(any(each in part for part in parts) for each in found)
     assert all(any(each in part for each in found) for part in parts)
-    assert words in verdict.explanation
+    assert verdict.cause == cause
 
 
 def test_the_repair_is_not_given():

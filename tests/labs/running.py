@@ -7,7 +7,9 @@ from ai_foundations.course import all_labs
 
 
 def _if_it_can_run(lab):
-    marks = [pytest.mark.needs(*lab.libraries), *[pytest.mark.slow] * lab.needs_torch]
+    marks = [pytest.mark.needs(*lab.libraries)]
+    if lab.needs_torch:
+        marks.append(pytest.mark.slow)
     return pytest.param(lab, id=f"lab{lab.number:02}", marks=marks)
 
 

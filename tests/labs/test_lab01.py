@@ -1,8 +1,7 @@
 import pytest
 
 from ai_foundations.course import find_lab, reference_answers
-from ai_foundations.course.export import lab_notebook
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(1)
 answers = reference_answers(LAB.stem)
@@ -20,8 +19,8 @@ def test_the_bonus_inverts_the_training_formula():
     assert state + 1.25 == pytest.approx(14.6)
 
 
-def test_solved_it_shows_the_scenarios_figures(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_scenarios_figures(solved_run):
+    text = shown_text(solved_run(LAB))
     for line in (
         "Parameters in FP32: 14.90 GB",
         "Input: 0.000031 GB",

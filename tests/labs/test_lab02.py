@@ -77,8 +77,8 @@ def test_the_learners_own_model_is_counted_or_the_slip_is_named(tmp_path):
         assert expected in (first.get("evalue") or first.get("text") or first.data["text/plain"])
 
 
-def test_solved_it_shows_the_exact_counts(tmp_path):
-    notebook = execute(lab_notebook(LAB, solved=True), tmp_path)
+def test_solved_it_shows_the_exact_counts(solved_run):
+    notebook = solved_run(LAB)
     text, lesson = shown_text(notebook), "".join(cell.source for cell in notebook.cells)
     assert text.count("3,880,263,168") == text.count("30,532,122,624") == 2
     assert "15,728,640" in text

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from ai_foundations import load_lab, memory
 from ai_foundations.course import find_lab, reference_answers
-from ai_foundations.course.export import lab_notebook
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(3)
 answers = reference_answers(LAB.stem)
@@ -71,8 +70,8 @@ def test_two_recipes_pass_and_the_estimator_agrees_that_they_fit():
         assert step.peak_bytes < step.gpu.capacity_bytes
 
 
-def test_solved_it_shows_the_traced_updates(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_traced_updates(solved_run):
+    text = shown_text(solved_run(LAB))
     rows = [line.split() for line in text.splitlines()]
     assert ["adamw", "8", "10.00"] in rows
     assert ["Autocast", "adamw", "20", "20.00"] in rows

@@ -2,9 +2,8 @@ import pytest
 
 from ai_foundations import memory
 from ai_foundations.course import find_lab, reference_answers
-from ai_foundations.course.export import lab_notebook
 from ai_foundations.memory import recordings
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(4)
 answers = reference_answers(LAB.stem)
@@ -64,8 +63,8 @@ def test_the_largest_batch_is_the_estimators(gpu, batch):
     assert sum(step.peak_bytes <= budget for step in peaks) == batch
 
 
-def test_solved_it_shows_the_scores_beside_a_gpu_run(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_scores_beside_a_gpu_run(solved_run):
+    text = shown_text(solved_run(LAB))
     assert "Scores, by your formula: 12.00 GB" in text
     assert "Eager minus fused, run on a GPU: 11.87 GB" in text
     assert "Your figure: 0.70 GB\nTraced: 0.62 GB" in text

@@ -4,10 +4,9 @@ import pytest
 
 from ai_foundations import memory
 from ai_foundations.course import find_lab, reference_answers
-from ai_foundations.course.export import lab_notebook
 from ai_foundations.feedback import judge, observe
 from ai_foundations.memory import recordings
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(5)
 answers = reference_answers(LAB.stem)
@@ -75,8 +74,8 @@ def test_the_plan_that_passes_is_the_one_that_the_lessons_table_leads_to():
     assert passing == by_hand[:1] == [answers.long_document_plan]
 
 
-def test_solved_it_shows_the_figures_that_the_lesson_discusses(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_figures_that_the_lesson_discusses(solved_run):
+    text = shown_text(solved_run(LAB))
     for line in (
         "Activations: 54.93 GB",
         "Segments of 1: 5.72 GB",

@@ -4,10 +4,9 @@ import pytest
 
 from ai_foundations import memory
 from ai_foundations.course import find_lab, reference_answers
-from ai_foundations.course.export import lab_notebook
 from ai_foundations.feedback import judge, observe
 from ai_foundations.memory import recordings
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(6)
 answers = reference_answers(LAB.stem)
@@ -105,8 +104,8 @@ def test_one_pair_of_changes_rescues_the_run_and_a_third_reaches_the_t4():
     assert memory.estimate("gemma-3-4b", "T4", seq_len=5076, **options).verdict.fits
 
 
-def test_solved_it_shows_the_figures_that_the_lesson_discusses(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_figures_that_the_lesson_discusses(solved_run):
+    text = shown_text(solved_run(LAB))
     for line in (
         "rank 4 | 1,114,112 | 1,114,112",
         "rank 8 | 4,194,304 | 4,194,304",

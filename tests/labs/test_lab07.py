@@ -5,10 +5,9 @@ import pytest
 
 from ai_foundations import memory
 from ai_foundations.course import find_lab, reference_answers
-from ai_foundations.course.export import lab_notebook
 from ai_foundations.feedback import judge, observe
 from ai_foundations.memory import recordings
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(7)
 answers = reference_answers(LAB.stem)
@@ -86,8 +85,8 @@ def test_one_plan_passes_and_the_planner_agrees():
     assert not planned(gpus=1, quantization="int4", cache_dtype="fp8").fits
 
 
-def test_solved_it_shows_the_figures_that_the_lesson_discusses(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_figures_that_the_lesson_discusses(solved_run):
+    text = shown_text(solved_run(LAB))
     for line in (
         "16 bits: 156 GB (the rule's 168 decimal GB)",
         "\n1 | 0.27 GB | 231\n",

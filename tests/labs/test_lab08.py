@@ -6,7 +6,7 @@ from ai_foundations import memory
 from ai_foundations.course import find_lab, reference_answers
 from ai_foundations.course.export import lab_notebook
 from ai_foundations.feedback import judge, observe
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(8)
 answers = reference_answers(LAB.stem)
@@ -110,8 +110,8 @@ def test_a_plan_without_checkpointing_is_told_the_figure_in_the_lessons_table():
     assert any("| 136.9 GB |" in cell.source for cell in lab_notebook(LAB).cells)
 
 
-def test_solved_it_shows_the_figures_that_the_lesson_discusses(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_figures_that_the_lesson_discusses(solved_run):
+    text = shown_text(solved_run(LAB))
     for line in (
         "Stage 1: 21.34 decimal GB",
         "GPUs | Stage 1: yours | Stage 1: paper",

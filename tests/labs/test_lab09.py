@@ -9,7 +9,7 @@ from ai_foundations.course.content import answers_of
 from ai_foundations.course.export import lab_notebook
 from ai_foundations.feedback import judge, observe
 from ai_foundations.memory import recordings
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(9)
 answers = reference_answers(LAB.stem)
@@ -136,11 +136,8 @@ def test_the_loops_banner_tells_its_three_outcomes_apart():
     ]
 
 
-def test_solved_without_torch_it_shows_what_the_prose_says(tmp_path):
-    notebook = lab_notebook(LAB, solved=True)
-    for cell in notebook.cells:
-        cell.source = cell.source.replace("measure.available()", "False")
-    text = shown_text(execute(notebook, tmp_path))
+def test_solved_it_shows_what_the_prose_says(solved_run):
+    text = shown_text(solved_run(LAB))
     for line in (
         "| fragmentation | fragmentation\nB |",
         "| other_process | other_process\nC |",

@@ -8,7 +8,7 @@ from ai_foundations.course import find_lab, reference_answers
 from ai_foundations.course.export import lab_notebook
 from ai_foundations.feedback import judge, observe
 from ai_foundations.utils.errors import InputError
-from tests.labs.running import execute, shown_text
+from tests.labs.running import shown_text
 
 LAB = find_lab(10)
 answers = reference_answers(LAB.stem)
@@ -101,7 +101,7 @@ def test_a_cluster_plan_one_step_from_fitting_is_pointed_at_that_step(change, bl
 
 @pytest.fixture(scope="module")
 def trials():
-    namespace = {"memory": memory}
+    namespace = {"memory": memory, "GB": GB}
     exec(next(c.source for c in lab_notebook(LAB).cells if "def try_t4" in c.source), namespace)
     return namespace
 
@@ -109,9 +109,30 @@ def trials():
 @pytest.mark.parametrize(("copies", "gpus"), list(product([1, 2, 3], [1, 2])))
 def test_the_hosting_trial_agrees_with_the_check(trials, copies, gpus, capsys):
     plan = {"gpu": "H100", "gpus": gpus, "copies": copies, "quantization": "int8"}
-    served, verdict = trials["try_hosting"](plan), verdict_on("hosting_plan", plan)
-    assert served.fits == (verdict.cause != "too few users")
-    assert f"costs {7 * copies * gpus} credits" in capsys.readouterr().out
+    trials["try_hosting"](plan)
+    *_, users, _, credits, _ = map(int, re.findall(r"\d+", capsys.readouterr().out))
+    assert (users < 100) == (verdict_on("hosting_plan", plan).cause == "too few users")
+    assert credits == 7 * copies * gpus
+
+
+@pytest.mark.parametrize(
+    ("helper", "name"), [("try_t4", "t4_plan"), ("try_cluster", "cluster_plan")]
+)
+def test_a_training_trial_shows_the_peak_and_the_budget_of_the_check(trials, helper, name, capsys):
+    plan = getattr(answers, name) | {"checkpointing": False}
+    trials[helper](plan)
+    shown = re.findall(r"([\d.]+) GB", capsys.readouterr().out)
+    assert shown == re.findall(r"([\d.]+) GB", verdict_on(name, plan).explanation)[:2]
+
+
+def test_the_server_holds_everyone_in_each_hosting_plan_that_passes():
+    settings = LAB.exercises["hosting_plan"].settings
+    plans = [dict(zip(settings, values, strict=True)) for values in product(*settings.values())]
+    passing = [plan for plan in plans if verdict_on("hosting_plan", plan).passed]
+    assert len(passing) == 4
+    for plan in passing:
+        copies = plan.pop("copies")
+        assert copies * memory.serve("qwen3-32b", seq_len=4096, **plan).max_sequences >= 100
 
 
 @pytest.mark.parametrize(
@@ -162,8 +183,8 @@ def test_fp32_needs_quantised_weights_on_the_t4():
     assert verdict_on("t4_plan", plan | {"quantization": None}).cause == "does not fit"
 
 
-def test_solved_it_shows_the_errors_that_the_prose_gives(tmp_path):
-    text = shown_text(execute(lab_notebook(LAB, solved=True), tmp_path))
+def test_solved_it_shows_the_errors_that_the_prose_gives(solved_run):
+    text = shown_text(solved_run(LAB))
 
     def errors(formula):
         return [float(found) for found in re.findall(rf"{formula}: [\d.]+ GB, ([\d.]+)%", text)]

@@ -1,4 +1,4 @@
-"""Lab 15's checks, at Gemma's real size. Each takes seconds, so most are marked `slow`."""
+"""Lab 15's checks, at Gemma's real size. Each takes seconds, so few run in every test."""
 
 import json
 import re
@@ -79,14 +79,18 @@ def with_body(name, body):
     return verdict_on(exercise, f"{exercise.reference.start.splitlines()[0]}\n    {body}\n")
 
 
-def case(name, value, label):
-    marks = [] if name == "load_gemma" else [pytest.mark.slow]
+def case(name, value, label, mark=pytest.mark.full):
+    marks = [] if name == "load_gemma" else [mark]
     return pytest.param(name, value, id=f"{name}-{label}", marks=marks)
 
 
 @pytest.mark.parametrize(
     ("name", "body"),
-    [case(name, body, n) for name in EXERCISES for n, body in enumerate(ROUTES[name])],
+    [
+        case(name, body, n, pytest.mark.slow)
+        for name in EXERCISES
+        for n, body in enumerate(ROUTES[name])
+    ],
 )
 def test_other_routes_pass(name, body):
     verdict = with_body(name, body)
@@ -121,7 +125,26 @@ def test_catching_the_error_does_not_pass():
         model.cuda()
     except torch.OutOfMemoryError:
         return model"""
-    assert "It runs out of memory" in with_body("load_gemma", body).explanation
+    verdict = with_body("load_gemma", body)
+    assert verdict.status is Status.WRONG and "it asked for" in verdict.evidence
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "setting", "edge"),
+    [
+        ("continue_prompt", "size=2048", "size=7880"),
+        (
+            "make_trainable",
+            'r=8, target_modules=["q_proj", "v_proj"]',
+            'r=162, target_modules="all-linear"',
+        ),
+    ],
+)
+def test_the_largest_setting_that_release_1_1_0_passed_still_passes(name, setting, edge):
+    solved = EXERCISES[name].reference.solved
+    assert setting in solved
+    assert verdict_on(EXERCISES[name], solved.replace(setting, edge)).passed
 
 
 @pytest.mark.slow

@@ -55,8 +55,8 @@ def test_it_runs_untouched_and_waits_for_the_learner(lab, tmp_path):
 
 
 @each_lab_that_can_run
-def test_it_runs_solved_with_a_chart_and_a_widget(lab, tmp_path):
-    notebook = execute(lab_notebook(lab, solved=True), tmp_path)
+def test_it_runs_solved_with_a_chart_and_a_widget(lab, solved_run):
+    notebook = solved_run(lab)
     text = shown_text(notebook)
     assert all(text.count(f"`{name}` is right.") == 1 for name in lab.exercises)
     assert "This cell needs" not in text

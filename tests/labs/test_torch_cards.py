@@ -1,5 +1,6 @@
 """What the cards of labs 11 to 15 say about answers that learners really write."""
 
+import re
 from linecache import cache
 from unittest.mock import patch
 
@@ -44,15 +45,15 @@ def test_too_few_gradients_is_named_whatever_the_class_is_called():
 
 
 @pytest.mark.parametrize(
-    ("edit", "words"),
+    ("edit", "cause"),
     [
-        (("return output_grad @", "return output_grad[1:] @"), "does not match its argument"),
-        (("def backward", "def back"), "backward pass"),
+        (("return output_grad @", "return output_grad[1:] @"), "a gradient that does not match"),
+        (("def backward", "def back"), "NotImplementedError"),
     ],
 )
-def test_an_error_in_backward_is_not_blamed_on_the_signature(edit, words):
+def test_an_error_in_backward_is_not_blamed_on_the_signature(edit, cause):
     verdict = card("linear_4bit", edit)
-    assert words in verdict.explanation and "could not call" not in verdict.explanation
+    assert verdict.cause == cause and "could not call" not in verdict.explanation
 
 
 def test_a_loop_variable_that_a_checkpoint_reads_late_is_named():
@@ -83,7 +84,8 @@ def test_an_error_in_a_given_helper_shows_the_learners_line():
 
 def test_the_first_exercise_shows_whole_bytes_and_no_limits():
     wrong = card("peak_of", ("max_memory_allocated()", "max_memory_allocated() + 512"))
-    assert "147_456," in wrong.explanation and ".0" not in wrong.explanation
+    expected, got = map(int, re.findall(r"\d[\d_]+", wrong.explanation))
+    assert got - expected == 512 and ".0" not in wrong.explanation
     right = card("peak_of")
     assert right.passed and "budget" not in right.message and "limit" not in right.message
 
@@ -103,6 +105,12 @@ def test_an_answer_with_no_matrix_product_is_shown_no_work():
 
 def test_the_logits_have_the_shape_that_the_lesson_gives():
     assert "float32 [4, 64, 1024]" in card("last_logits", from_start=True).evidence
+
+
+def test_a_workspace_is_not_charged_to_the_budget_and_moves_no_peak():
+    verdict = card("linear_4bit", from_start=True)
+    assert "1.41 MB  weight = dequantize(packed, scales)" in verdict.evidence  # 24 × 96 × 160 × 4
+    assert "workspace" not in verdict.evidence
 
 
 def test_a_demonstration_checks_again_only_an_answer_that_has_changed():

@@ -1,4 +1,4 @@
-"""An exercise on a real model with the real libraries. Any answer passes that fits the GPU."""
+"""An exercise on a real model with the real libraries. Any answer passes that the GPU can run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -76,13 +76,13 @@ class RealSizeExercise(Exercise):
             return Verdict(self.name, Status.ERROR, *faults.crash_finding(crash), lines)
         if run.objection:
             return Verdict(self.name, Status.WRONG, faults.RESULT, run.objection)
-        return verdict(Status.RIGHT, explanation=f"It fits on the virtual {self.gpu}.")
+        return verdict(Status.RIGHT, explanation=f"It runs to its end on the virtual {self.gpu}.")
 
     def _evidence(self, run: TrialResult, is_full: bool, line: str) -> str:
         card = size_text(find_gpu(self.gpu).capacity_bytes)
         peak = size_text(run.peak_bytes)
         if not is_full:
-            return f"memory: {peak} at the peak, and the card has {card}"
+            return f"tensors: {peak} at the peak\n{run.gpu_verdict}".strip()
         asked, free = size_text(run.requested_bytes), size_text(run.free_bytes)
         lines = [
             f"memory: it asked for {asked} more, when {free} of the card's {card} was free",

@@ -54,6 +54,7 @@ class TrialResult:
     offloaded_bytes: int = 0
     requested_bytes: int = 0  # by the request that ran out of memory
     free_bytes: int = 0  # on the card at that moment
+    gpu_verdict: str = ""  # on a run at a real size. It is shown, and decides no mark.
     signs: Sequence[str] = ()
     changed: str = ""  # an input that the answer changed
     objection: str = ""  # the driver's
@@ -79,6 +80,7 @@ class TrialResult:
                 requested_bytes=int(data.get("requested_bytes", 0)),
                 free_bytes=int(data.get("free_bytes", 0)),
                 signs=[*map(str, data.get("signs", ()))],
+                gpu_verdict=str(data.get("gpu_verdict", "")),
                 changed=str(data.get("changed", "")),
                 objection=str(data.get("objection", "")),
                 crash=crash,
