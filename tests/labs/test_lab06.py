@@ -101,7 +101,15 @@ def test_one_pair_of_changes_rescues_the_run_and_a_third_reaches_the_t4():
     passing = [plan for plan in plans if judge(exercise, None, observe(plan, None)).passed]
     assert passing == [answers.rescue_plan]
     options = {**LORA, **answers.rescue_plan, "quantization": "nf4", "precision": "fp32"}
-    assert memory.estimate("gemma-3-4b", "T4", seq_len=5076, **options).verdict.fits
+    assert memory.estimate("gemma-3-4b", "T4", seq_len=5076, repeat_kv=True, **options).verdict.fits
+
+
+def test_nf4_helps_the_rescued_run_only_with_its_kv_heads_repeated():
+    def peak(**more):
+        options = {**LORA, **answers.rescue_plan, **more}
+        return memory.estimate("gemma-3-4b", "L4", seq_len=5076, **options).peak_bytes
+
+    assert peak(quantization="nf4", repeat_kv=True) < peak() < peak(quantization="nf4")
 
 
 def test_solved_it_shows_the_figures_that_the_lesson_discusses(solved_run):
