@@ -20,7 +20,10 @@ GB = 1024**3
 
 
 def peaks(runs):
-    return [(run.peak_bytes, estimate(run.model, **run.options).peak_bytes) for run in runs]
+    return [
+        (run.peak_bytes, estimate(run.model, getattr(run, "gpu", None), **run.options).peak_bytes)
+        for run in runs
+    ]
 
 
 def comparisons():

@@ -200,7 +200,8 @@ def main():
         peak = sum(parts.values())
         rows.append({"model": model, "options": options, "peak_bytes": peak})
         rows[-1] |= {"parts": parts} if arguments.lab else {"wrapping": wrapping}
-        errors.append(estimate(model, **options).peak_bytes / peak - 1)
+        expected = estimate(model, **options)  # PyTorch's tracker sees no workspace
+        errors.append((expected.peak_bytes - expected.workspace_bytes) / peak - 1)
         print(
             f"{errors[-1]:+.2%} {load_model(model).model_type}, {wrapping}: {options}", flush=True
         )

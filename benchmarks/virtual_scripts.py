@@ -134,8 +134,9 @@ def error_of(script):
     real = tracker.get_tracker_snapshot("peak")[torch.device("cpu")]["Total"]
     with virtual_gpu("A100") as gpu:
         script("cuda")
-    print(f"{gpu.peak_bytes / real - 1:+.2%} of {real / 2**20:.1f} MB: {script.__name__}")
-    return abs(gpu.peak_bytes / real - 1)
+    tensors = max(gpu.tensor_timeline)  # the CPU has none of CUDA's workspaces
+    print(f"{tensors / real - 1:+.2%} of {real / 2**20:.1f} MB: {script.__name__}")
+    return abs(tensors / real - 1)
 
 
 if __name__ == "__main__":

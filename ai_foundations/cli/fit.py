@@ -21,7 +21,7 @@ from ai_foundations.utils.errors import InputError
 def command(model: str, gpu: str, code: int | None, as_json: bool, **options: Any) -> None:
     """Find what fits on a GPU, and print a script that does.
 
-    With `--mode infer` it first sizes a server for `--batch-size` sequences, as `serve` does.
+    With `--mode infer` it also sizes a server for `--batch-size` sequences, as `serve` does.
     """
     if code and as_json:
         raise InputError("Choose `--code` or `--json`. The JSON has each script under `settings`.")

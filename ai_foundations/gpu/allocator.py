@@ -15,7 +15,7 @@ from ai_foundations.gpu.gpus import GIB, MIB
 from ai_foundations.utils.errors import InputError
 
 _MIN_BLOCK = 512
-_SMALL_REQUEST = 1 * MIB
+SMALL_REQUEST = 1 * MIB
 _SMALL_SEGMENT = 2 * MIB
 _MEDIUM_REQUEST = 10 * MIB
 _MEDIUM_SEGMENT = 20 * MIB
@@ -109,7 +109,7 @@ def rounded_request(num_bytes: int) -> int:
 
 
 def _segment_size(size: int) -> int:
-    if size <= _SMALL_REQUEST:
+    if size <= SMALL_REQUEST:
         return _SMALL_SEGMENT
     return _MEDIUM_SEGMENT if size < _MEDIUM_REQUEST else _round_up(size, _LARGE_ROUNDING)
 
@@ -126,6 +126,7 @@ def _split(block: Block, size: int) -> Block:
 
 def _join(block: Block, after: Block) -> None:
     block.size += after.size
+    after.size = 0  # it is gone
     block.after = after.after
     if after.after:
         after.after.before = block
@@ -180,6 +181,8 @@ class CachingAllocator(Reported):
         self.configure(AllocatorSettings(expandable_segments, max_split_size_mb))
         self._segments: dict[Segment, None] = {}
         self._lowest_address = 0
+        # The addresses of expandable segments that had no memory behind them when last looked at.
+        self._unmapped: dict[Pool, list[Block]] = {"small": [], "large": []}
         # The cached blocks of each pool, the smallest first: size, address, block.
         self._cached: dict[Pool, list[tuple[int, int, Block]]] = {"small": [], "large": []}
 
@@ -235,13 +238,13 @@ class CachingAllocator(Reported):
 
     def _allocate(self, num_bytes: int) -> Block:
         size = -(-num_bytes // _MIN_BLOCK) * _MIN_BLOCK
-        pool: Pool = "small" if size <= _SMALL_REQUEST else "large"
+        pool: Pool = "small" if size <= SMALL_REQUEST else "large"
         block = self._best_fit(size, pool) or self._from_cuda(size, pool)
         rest = block.size - size
         if pool == "small" or self.settings.expandable_segments:
             is_worth_keeping = rest > 0
         else:
-            is_worth_keeping = rest > _SMALL_REQUEST and size < self._oversize
+            is_worth_keeping = rest > SMALL_REQUEST and size < self._oversize
         if is_worth_keeping:  # otherwise the rest goes with the block
             self._cache(_split(block, size))
         block.in_use = True
@@ -297,10 +300,10 @@ class CachingAllocator(Reported):
         """New memory. Only when the GPU is full does PyTorch give back what it has cached."""
         if self._is_too_much(size, pool):
             self._release_oversize(size, pool)
-        if self._is_too_much(size, pool):
-            self.empty_cache()
-        if self._is_too_much(size, pool):
-            self._run_out(size, pool)
+            if self._is_too_much(size, pool):
+                self.empty_cache()
+            if self._is_too_much(size, pool):
+                raise self._failure(size)
         self.reserved_bytes += self._new_bytes(size, pool)
         self.max_reserved_bytes = max(self.max_reserved_bytes, self.reserved_bytes)
         if self.settings.expandable_segments:
@@ -324,19 +327,18 @@ class CachingAllocator(Reported):
 
     def _free_run(self, size: int, pool: Pool) -> list[Block]:
         """The lowest free blocks in a row that hold `size`, with or without memory behind them."""
-        segment = next((s for s in self._segments if s.expandable and s.pool == pool), None)
-        segment = segment or self._new_segment(_ALL_ADDRESSES, pool, mapped=False)
-        run: list[Block] = []
-        block: Block | None = segment.first
-        while block:
-            if block.in_use:
-                run = []
-            else:
+        gaps = {block for block in self._unmapped[pool] if block.size and not block.mapped}
+        gaps = gaps or {self._new_segment(_ALL_ADDRESSES, pool, mapped=False).first}
+        self._unmapped[pool] = sorted(gaps, key=lambda block: block.offset)
+        for gap in self._unmapped[pool]:
+            block: Block | None = gap.before if gap.before and not gap.before.in_use else gap
+            run: list[Block] = []
+            while block and not block.in_use:
                 run.append(block)
                 if block.offset + block.size - run[0].offset >= size:
-                    break
-            block = block.after
-        return run
+                    return run
+                block = block.after
+        raise AssertionError("the last gap has addresses for any request")
 
     def _pages_to_map(self, size: int, pool: Pool) -> list[tuple[Block, int]]:
         """Each block of the run that a request takes, and the bytes of pages that it lacks."""
@@ -351,7 +353,7 @@ class CachingAllocator(Reported):
             if block.mapped:
                 self._uncache(block)
             elif pages < block.size:
-                _split(block, pages)
+                self._unmapped[pool].append(_split(block, pages))
             block.mapped = True
             if block is not first:
                 _join(first, block)
@@ -379,7 +381,7 @@ class CachingAllocator(Reported):
             self._cache(_split(block, end - start))
         block.mapped = False
         self.reserved_bytes -= block.size
-        self._merged(block)
+        self._unmapped[block.segment.pool].append(self._merged(block))
 
     def _release_oversize(self, size: int, pool: Pool) -> None:
         """One oversize block that is large enough, or else the largest until they add up."""
@@ -394,7 +396,7 @@ class CachingAllocator(Reported):
                 wanted -= block.size
                 self._release(block)
 
-    def _run_out(self, size: int, pool: Pool) -> None:
+    def _failure(self, size: int) -> AllocatorOutOfMemory:
         capacity, reserved, asked = self.capacity_bytes, self.reserved_bytes, _segment_size(size)
         text = out_of_memory_text(
             asked, capacity, capacity - reserved, self.allocated_bytes, reserved
@@ -403,7 +405,7 @@ class CachingAllocator(Reported):
             f"{text} (From a teaching model of the allocator, not from a GPU.)"
         )
         error.requested_bytes = asked
-        raise error
+        return error
 
     def replay(self, requests: Requests) -> None:
         """Makes each of the requests in turn."""
@@ -432,7 +434,7 @@ class CachingAllocator(Reported):
 
 
 def reserved_in(requests: Requests, room_bytes: int, settings: AllocatorSettings) -> int | None:
-    """The most that the allocator reserves within `room_bytes`, or None if it runs out of memory."""
+    """The most that is reserved within `room_bytes`, or None if the requests run out of memory."""
     allocator = CachingAllocator(1, *settings)
     allocator.capacity_bytes = room_bytes
     try:

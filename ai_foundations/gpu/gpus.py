@@ -13,8 +13,8 @@ HOPPER = (9, 0)
 _MAX_SIZE_GB = 100_000
 
 # The CUDA context as it was measured on a T4 and on an H100, with the threads that each runs.
-_SMALL_CONTEXT, _FEW_THREADS = 141 * MIB, 40 * 1024
-_LARGE_CONTEXT, _MANY_THREADS = 749 * MIB, 132 * 2048
+SMALL_CONTEXT, _FEW_THREADS = 141 * MIB, 40 * 1024
+LARGE_CONTEXT, _MANY_THREADS = 749 * MIB, 132 * 2048
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Gpu:
         its count of threads.
         """
         more_threads = min(max(self.threads, _FEW_THREADS), _MANY_THREADS) - _FEW_THREADS
-        growth = (_LARGE_CONTEXT - _SMALL_CONTEXT) * more_threads // (_MANY_THREADS - _FEW_THREADS)
-        return _SMALL_CONTEXT + growth // MIB * MIB
+        growth = (LARGE_CONTEXT - SMALL_CONTEXT) * more_threads // (_MANY_THREADS - _FEW_THREADS)
+        return SMALL_CONTEXT + growth // MIB * MIB
 
     @property
     def native_bf16(self) -> bool:

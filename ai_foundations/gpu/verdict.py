@@ -29,7 +29,7 @@ TONES: dict[FitStatus, Tone] = {
 
 @dataclass(frozen=True)
 class Overhead:
-    """What a GPU holds beside the peak: with no gap between tensors, and with its cache full."""
+    """What a GPU holds beside the peak: from CUDA's own memory alone, up to the whole need."""
 
     low_bytes: int
     high_bytes: int
@@ -84,8 +84,7 @@ class GpuVerdict:
 
     @property
     def overhead(self) -> Overhead:
-        cached = max(0, self.room.unlimited - self.peak_bytes)
-        return Overhead(self._outside_bytes, self._outside_bytes + cached)
+        return Overhead(self._outside_bytes, self.need_bytes - self.peak_bytes)
 
     @property
     def _outside_bytes(self) -> int:
@@ -127,8 +126,10 @@ class GpuVerdict:
 
     @property
     def fits(self) -> bool:
-        has_room = self.peak_bytes + self._outside_bytes <= self.tight_above_bytes
-        return has_room and self.status == "fits"  # the first test spares a search many replays
+        # The same as a status of "fits", with no replay that a search can do without.
+        if self.peak_bytes + self._outside_bytes > self.tight_above_bytes:
+            return False
+        return self._completes_in(self.capacity_bytes) and self.status == "fits"
 
     @property
     def headline(self) -> str:

@@ -39,6 +39,8 @@ def _holder_text(holder: Holder) -> str:
 def _verdict(ledger: GpuLedger, verdict: GpuVerdict) -> list[Section]:
     card, peak = ledger.card, size_text(ledger.peak_bytes)
     steps = counted(len(ledger.steps), "optimizer step")
+    if ledger.failure and "spread" in ledger.notes:  # a real run would go on, partly on the CPU
+        return [Paragraph(f"The weights do not all fit on a virtual {card}", bold=True)]
     if failure := ledger.failure:
         return [
             Paragraph(f"Out of memory on a virtual {card}, at {_place(failure.line)}", bold=True),

@@ -21,6 +21,7 @@ def test_every_option_reaches_the_estimate():
         "--text-only --quantization nf4 --chunked-loss --zero 2 --gpus 4 --padded "
         "--lora-dropout 0.05 --eval-batch-size 8 --no-sync --repeat-kv": 19,
         "--mode infer --keep-logits --cache-dtype fp8": 3,
+        "--expandable-segments --max-split-size-mb 128": 2,
     }
     changed = set()
     for line, count in cases.items():

@@ -25,7 +25,7 @@ def test_the_trace_is_printed_beside_the_estimate():
 def test_the_json_keeps_its_keys():
     answer = json.loads(run(f"{PREFILL} --json").output)
     assert " ".join(answer) == (
-        "model workload device origin parameters trainable peak_bytes peak_by_phase held_after "
+        "model workload device gpu origin parameters trainable peak_bytes peak_by_phase held_after "
         "reserved_bytes estimate error notes"
     )
     assert answer["estimate"]["peak_bytes"] == pytest.approx(answer["peak_bytes"], rel=0.001)

@@ -118,3 +118,38 @@ def test_blocks_always_tile_their_segments_and_the_counters_agree(actions):
         card.free(block)
     card.empty_cache()
     assert card.reserved_bytes == 0
+
+
+def test_an_expandable_segment_takes_and_gives_back_whole_pages():
+    card = CachingAllocator(200 * MIB, expandable_segments=True)
+    first, _second = card.allocate(110 * MIB), card.allocate(30 * MIB)
+    assert (card.reserved_bytes, len(card.segments)) == (140 * MIB, 1)
+    card.free(first)
+    card.allocate(150 * MIB)  # five pages of the gap are given back, and eight are taken
+    assert (card.allocated_bytes, card.reserved_bytes) == (180 * MIB, 200 * MIB)
+
+
+def test_a_block_over_max_split_size_serves_only_a_request_of_about_its_size():
+    card = CachingAllocator(1000 * MIB, max_split_size_mb=128)
+    card.free(card.allocate(300 * MIB))
+    card.allocate(100 * MIB)
+    card.allocate(280 * MIB)
+    assert card.reserved_bytes == 680 * MIB
+    assert (card.allocate(290 * MIB).size, card.reserved_bytes) == (300 * MIB, 680 * MIB)
+
+
+@given(st.lists(st.integers(-9, 90 * MIB) | st.integers(-9, 9), max_size=60), st.booleans())
+def test_with_any_setting_the_blocks_add_up_and_all_can_be_given_back(moves, expandable):
+    card, live = CachingAllocator(300 * MIB, expandable, max_split_size_mb=40), []
+    for move in moves:
+        if move > 0:
+            with suppress(AllocatorOutOfMemory):
+                live.append(card.allocate(move))
+        elif live:
+            card.free(live.pop(move % len(live)))
+        assert sum(segment.size for segment in card.segments) == card.reserved_bytes <= 300 * MIB
+        assert sum(block.size for block in live) == card.allocated_bytes
+    for block in live:
+        card.free(block)
+    card.empty_cache()
+    assert card.reserved_bytes == 0

@@ -1,7 +1,7 @@
 import pytest
 
-from ai_foundations.gpu.kernels import REPEAT_KV_SETTING
-from ai_foundations.memory import fused_kernels
+from ai_foundations.gpu.kernels import AttentionCall, attention_kernels
+from ai_foundations.memory import find_gpu, fused_kernels
 from ai_foundations.utils.errors import InputError
 
 
@@ -32,27 +32,19 @@ def test_an_unknown_dtype_is_not_taken_for_a_16_bit_one():
         fused_kernels("A100", "float32", 128)
 
 
-@pytest.mark.needs("torch", "transformers")
-def test_the_setting_makes_transformers_repeat_grouped_heads(monkeypatch):
-    from types import SimpleNamespace
-
-    import torch
-    from transformers.integrations import sdpa_attention
-
-    key_heads = []
-
-    def spy(query, key, value, **options):
-        key_heads.append(key.shape[1])
-        return query
-
-    def attend():
-        query, key = torch.zeros(1, 4, 3, 8), torch.zeros(1, 2, 3, 8)
-        layer = SimpleNamespace(num_key_value_groups=2)
-        sdpa_attention.sdpa_attention_forward(layer, query, key, key, None)
-
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
-    monkeypatch.setattr(sdpa_attention, "use_gqa_in_sdpa", sdpa_attention.use_gqa_in_sdpa)
-    attend()
-    exec(REPEAT_KV_SETTING, {})
-    attend()
-    assert key_heads == [2, 4]
+@pytest.mark.parametrize(
+    ("gpu", "call", "torch", "kernel"),
+    [
+        ("H100", AttentionCall("bf16", 128, 128, masked=True), (2, 11), "cudnn"),
+        ("H100", AttentionCall("bf16", 192, 128), (2, 11), "cudnn"),
+        ("A100", AttentionCall("bf16", 192, 128), (2, 11), "efficient"),
+        ("A100", AttentionCall("bf16", 128, 128, masked=True), (2, 11), "efficient"),
+        ("L4", AttentionCall("bf16", 256, 256, backward=True), (2, 11), "flash"),
+        ("L4", AttentionCall("bf16", 256, 256, True, backward=True, dropout=True), (2, 11), "math"),
+        ("T4", AttentionCall("fp16", 64, 64, grouped=True), (2, 13), "math"),
+        ("T4", AttentionCall("fp16", 64, 64, grouped=True), (2, 14), "efficient"),
+        ("T4", AttentionCall("bf16", 64, 64), (2, 14), "math"),
+    ],
+)
+def test_the_kernel_that_runs(gpu, call, torch, kernel):
+    assert attention_kernels(find_gpu(gpu), call, torch)[0] == kernel

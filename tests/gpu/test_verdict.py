@@ -1,38 +1,85 @@
-import pytest
+from dataclasses import replace
 
-from ai_foundations.memory import Gpu, estimate, overhead, recordings
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ai_foundations.display.palette import COMPONENT_COLOURS
+from ai_foundations.gpu.allocator import AllocatorSettings
+from ai_foundations.gpu.components import COMPONENTS
+from ai_foundations.gpu.room import Room
+from ai_foundations.gpu.verdict import GpuVerdict
+from ai_foundations.memory import estimate, find_gpu, fit, load_model, recordings
+from ai_foundations.utils.errors import InputError
 
 MIB = 1024**2
 GIB = 1024**3
+T4 = find_gpu("T4")
 
 
 def verdict(model, gpu, **options):
     return estimate(model, gpu=gpu, **options).verdict
 
 
-def test_the_allowance_is_a_context_and_a_share_of_each_kind_of_tensor():
-    parts = {"weights": 600 * MIB, "optimizer": 400 * MIB, "activations": 200 * MIB}
-    assert overhead(parts).to_json() == {"low_bytes": 141 * MIB, "high_bytes": (512 + 100) * MIB}
-    assert overhead(parts, gpus=2).high_bytes == (512 + 100) * MIB + 2 * GIB
+def of_requests(requests, peak, gpu=T4, **allocator):
+    return GpuVerdict(gpu, peak, Room(lambda: requests, AllocatorSettings(**allocator)))
 
 
-def test_the_status_changes_exactly_at_the_two_ends_of_the_range():
-    needs = verdict("gpt2", "H100")
-    sizes = (needs.low_bytes - 1, needs.low_bytes, needs.high_bytes - 1, needs.high_bytes)
-    found = [verdict("gpt2", Gpu("card", size, (9, 0))) for size in sizes]
-    assert [v.status for v in found] == ["does not fit", "tight", "tight", "fits"]
-    assert [v.fits for v in found] == [False, False, False, True]
-    assert "may run out of memory" in found[1].message
+@pytest.mark.parametrize(
+    ("tensor_mib", "status"),
+    [(13_576, "fits"), (13_580, "tight"), (14_770, "tight"), (14_772, "does not fit")],
+)
+def test_one_tensor_is_held_against_the_card_less_its_context(tensor_mib, status):
+    found = of_requests([tensor_mib * MIB], tensor_mib * MIB)
+    assert (found.status, found.fits) == (status, status == "fits")
+    assert found.need_bytes == (tensor_mib + 141) * MIB
 
 
-def test_the_card_never_changes_the_peak():
-    assert estimate("gemma-3-1b", gpu="T4").peak_bytes == estimate("gemma-3-1b").peak_bytes
+def test_a_segment_that_one_tensor_pins_is_part_of_the_need():
+    requests, peak = [8 * GIB, ~0, 100 * MIB, 9 * GIB], 9 * GIB + 100 * MIB
+    pinned = of_requests(requests, peak)
+    assert (pinned.status, pinned.need_bytes) == ("does not fit", 17 * GIB + 141 * MIB)
+    assert of_requests(requests, peak, expandable_segments=True).fits
+    assert of_requests(requests, peak, max_split_size_mb=128).fits
 
 
-@pytest.mark.parametrize("run", recordings.qlora_runs(), ids=lambda run: run.model)
-def test_the_range_covers_each_published_reserved_peak_and_its_context(run):
-    found = verdict(run.model, run.gpu, **run.options)
-    assert found.low_bytes <= run.reserved_bytes <= found.high_bytes - 141 * MIB
+@settings(max_examples=40)
+@given(st.lists(st.integers(-6, 4000), max_size=40), st.integers(4000, 30_000))
+def test_the_status_follows_from_the_need_and_the_capacity(moves, capacity_mib):
+    requests, live, peak = [MIB], {0: MIB}, MIB
+    for move in moves:
+        if move > 0:
+            live[sum(request > 0 for request in requests)] = move * MIB
+            requests.append(move * MIB)
+        elif live:
+            number = sorted(live)[move % len(live)]
+            del live[number]
+            requests.append(~number)
+        peak = max(peak, sum(live.values()))
+    found = of_requests(requests, peak, replace(T4, capacity_bytes=capacity_mib * MIB))
+    share = found.need_bytes / found.capacity_bytes
+    assert found.status == ("does not fit" if share > 1 else "tight" if share > 0.92 else "fits")
+    assert found.need_bytes == sum(found.parts.values()) >= peak + 141 * MIB
+
+
+@pytest.mark.parametrize("model", ["gpt2", "qwen3-0.6b"])
+def test_tight_covers_at_most_a_tenth_of_the_card(model):
+    options = {"mode": "infer", "precision": "fp16", "seq_len": 128, "repeat_kv": True}
+    one, two = (estimate(model, T4, batch_size=size, **options).peak_bytes for size in (100, 200))
+    sizes = [
+        100 + (T4.capacity_bytes * n // 100 - one) * 100 // (two - one) for n in range(60, 104)
+    ]
+    found = [verdict(model, T4, batch_size=size, **options) for size in sizes]
+    assert {each.status for each in found} == {"fits", "tight", "does not fit"}
+    assert sum(each.status == "tight" for each in found) <= 10
+
+
+def test_a_card_has_its_measured_context():
+    contexts = {name: find_gpu(name).context_bytes // MIB for name in ("T4", "L4", "A100", "H100")}
+    assert contexts["T4"] == 141 < contexts["L4"] < contexts["A100"] < contexts["H100"] == 749
+    assert of_requests([78_900 * GIB // 1000], 78_900 * GIB // 1000, find_gpu("H100")).status == (
+        "does not fit"
+    )
 
 
 @pytest.mark.parametrize("run", recordings.boundary_runs(), ids=lambda run: run.model)
@@ -41,29 +88,35 @@ def test_no_published_run_at_the_limit_contradicts_its_verdict(run):
     assert verdict(run.model, run.gpu, **run.options).status != impossible
 
 
-def test_without_a_fused_kernel_sdpa_is_judged_as_eager_attention():
-    asked = verdict("llama-3.2-1b", "T4", seq_len=2048)
-    eager = verdict("llama-3.2-1b", "T4", seq_len=2048, attention="eager")
-    assert asked.fallback_bytes > 16 * 32 * 2048**2 * 2  # a 16-bit score, for each layer and head
-    assert asked.high_bytes == eager.high_bytes
-    assert any("no fused attention kernel for bf16" in warning for warning in asked.warnings)
+def test_every_published_run_that_completed_fits():
+    for run in (*recordings.qlora_runs(), *recordings.gpu_runs()):
+        assert verdict(run.model, run.gpu, **run.options).fits, run
+
+
+def test_grouped_heads_are_not_taken_to_be_repeated():
+    step = {"precision": "fp32", "seq_len": 2560}
+    asked = verdict("qwen2.5-0.5b", "L4", **step)
+    scores = 24 * 14 * 2560**2 * 4  # in fp32, for each layer and head
+    assert (asked.status, asked.fallback_bytes) == ("does not fit", pytest.approx(scores, rel=0.05))
+    repeated = verdict("qwen2.5-0.5b", "L4", repeat_kv=True, **step)
+    assert (repeated.status, repeated.fallback_bytes) == ("fits", 0)
+    assert fit("qwen2.5-0.5b", "L4", **step).plans[0].summary == "KV heads repeated"
+
+
+def test_bfloat16_on_a_t4_stores_its_scores_in_fp32():
+    found = verdict("llama-3.2-1b", "T4", seq_len=2048)
+    assert found.fallback_bytes == pytest.approx(16 * 32 * 2048**2 * 4, rel=0.1)
     assert verdict("llama-3.2-1b", "L4", seq_len=2048).fallback_bytes == 0
 
 
-def test_eager_attention_is_given_room_for_the_softmax_workspace():
-    options = {"attention": "eager", "seq_len": 4096, "checkpointing": True, "lora_rank": 8}
-    result = estimate("tinyllama", gpu="H100", **options)
-    assert result.verdict.fallback_bytes == result.workspace_bytes > 0
-
-
-def test_a_verdict_that_hangs_on_repeating_grouped_heads_says_so():
-    long, short = (
-        verdict("llama-3.2-3b", "T4", mode="infer", precision="fp16", seq_len=length)
-        for length in (8192, 2048)
-    )
-    assert long.message.startswith("Fits on the T4, if you repeat its grouped heads.")
-    assert short.message.startswith("Fits on the T4. ")
-    assert "use_gqa_in_sdpa" in long.warnings[0]
+def test_expandable_segments_are_a_plan_and_not_an_assumption():
+    step = {"mode": "infer", "batch_size": 2, "seq_len": 4096, "attention": "eager"}
+    card = replace(find_gpu("H100"), capacity_bytes=11_400 * MIB)
+    assert not verdict("qwen3-1.7b", card, **step).fits
+    assert verdict("qwen3-1.7b", card, expandable_segments=True, **step).fits
+    script = fit("qwen3-1.7b", card, expandable_segments=True, **step).best_plan.settings
+    setting = 'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"'
+    assert script.index(setting) < script.index("import torch")
 
 
 @pytest.mark.parametrize(
@@ -75,16 +128,8 @@ def test_a_verdict_that_hangs_on_repeating_grouped_heads_says_so():
     ],
 )
 def test_bfloat16_on_a_card_without_it_gets_a_way_out_that_suits_the_model(model, options, way_out):
-    warning = verdict(model, "T4", **options).warnings[0]
-    assert "no native bfloat16" in warning
-    assert way_out in warning
+    assert way_out in verdict(model, "T4", **options).warnings[0]
     assert verdict(model, "L4", **options).warnings == ()
-
-
-def test_fp8_weights_are_warned_of_only_before_ada():
-    options = {"mode": "infer", "quantization": "fp8"}
-    assert "no fp8 arithmetic" in verdict("qwen3-8b", "A100", **options).warnings[0]
-    assert verdict("qwen3-8b", "L4", **options).warnings == ()
 
 
 @pytest.mark.parametrize(
@@ -100,3 +145,29 @@ def test_a_run_that_cannot_work_never_fits(model, options, reason):
     assert (result.verdict.fits, result.to_json()["verdict"]) == (False, "cannot work")
     assert "Fits" not in str(result)
     assert " ".join(str(result).split()).count(reason) == 1
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "qwen2"},
+        {"model_type": "gpt2", "n_embd": 768},
+        {"model_type": "gemma3", "text_config": {}},
+        {k: v for k, v in load_model("mixtral-8x7b").config.items() if k != "num_local_experts"},
+    ],
+)
+def test_a_config_with_sizes_missing_gets_no_verdict(config):
+    result = estimate(config, gpu="B200", mode="infer")
+    assert (result.verdict.status, result.verdict.fits) == ("unknown", False)
+    assert str(result).startswith("No verdict")
+    with pytest.raises(InputError, match="does not give"):
+        fit(config, "B200")
+
+
+def test_a_text_config_may_leave_out_the_sizes_that_have_their_default():
+    text = {"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34}
+    assert verdict({"model_type": "gemma3", "text_config": text}, "H100", mode="infer").fits
+
+
+def test_each_component_has_a_colour():
+    assert tuple(COMPONENT_COLOURS) == COMPONENTS

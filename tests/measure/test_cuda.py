@@ -1,5 +1,7 @@
 """The CUDA meter against stand-in counters, so that no GPU is needed."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from ai_foundations.measure import measure
@@ -52,5 +54,10 @@ def test_each_phase_has_its_own_peak_above_what_the_process_held(monkeypatch):
 def test_a_missing_or_small_card_is_refused(monkeypatch, is_there, words):
     monkeypatch.setattr("torch.cuda.is_available", lambda: is_there)
     monkeypatch.setattr("torch.cuda.mem_get_info", lambda: (2**30, 2**34))
+    card = SimpleNamespace(
+        name="L4", total_memory=2**34, major=8, minor=9, multi_processor_count=58
+    )
+    monkeypatch.setattr("torch.cuda.current_device", lambda: 0)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda device: card)
     with pytest.raises(InputError, match=words):
         measure("gpt2", "cuda")

@@ -50,7 +50,9 @@ def test_a_fresh_trace_agrees_with_the_estimate(model, options):
 def test_a_step_really_executed_holds_what_its_trace_holds():
     options = {"precision": "fp32", "seq_len": 128, "batch_size": 2}
     executed, traced = measure(TINY, "cpu", **options), measure(TINY, **options)
-    assert executed.peak_by_phase == pytest.approx(traced.peak_by_phase, rel=0.002)
+    tensors = traced.peak_bytes - traced.workspace_bytes
+    assert executed.peak_bytes == pytest.approx(tensors, rel=0.002)
+    assert abs(executed.error) < 0.005
     assert "executed on the CPU" in str(executed)
 
 

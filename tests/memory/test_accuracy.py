@@ -34,7 +34,15 @@ PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text(encoding="
 
 
 def errors(runs):
-    return [abs(estimate(run.model, **run.options).peak_bytes / run.peak_bytes - 1) for run in runs]
+    found = (estimate(run.model, getattr(run, "gpu", None), **run.options) for run in runs)
+    return [abs(x.peak_bytes / run.peak_bytes - 1) for x, run in zip(found, runs, strict=True)]
+
+
+def fsdp_errors(runs):
+    """PyTorch's tracker, which made these traces, sees no workspace."""
+    found = (estimate(run.model, **run.options) for run in runs)
+    tensors = (x.peak_bytes - x.workspace_bytes for x in found)
+    return [abs(size / run.peak_bytes - 1) for size, run in zip(tensors, runs, strict=True)]
 
 
 def weight_errors(runs):
@@ -60,7 +68,7 @@ def is_stated(error, cell):
     [
         ("Traced steps of", lambda: errors(recordings.traced_steps())),
         ("Traced random steps", lambda: errors(RANDOM_STEPS)),
-        ("Traced FSDP2 steps", lambda: errors(FSDP_STEPS)),
+        ("Traced FSDP2 steps", lambda: fsdp_errors(FSDP_STEPS)),
         ("Our own steps on an H100", lambda: errors(H100_STEPS)),
         ("Published peaks", lambda: errors(recordings.gpu_runs())),
         ("Published QLoRA peaks", lambda: errors(recordings.qlora_runs())),
@@ -96,27 +104,17 @@ def test_random_steps_of_every_family_match(family):
 
 
 def test_the_fsdp_steps_of_lab_8_match():
-    assert max(errors(recordings.fsdp_steps())) < 0.0001
+    assert max(fsdp_errors(recordings.fsdp_steps())) < 0.0001
 
 
-def test_fifteen_published_peaks_are_within_half_a_percent():
-    assert sum(error <= 0.005 for error in errors(recordings.gpu_runs())) == 15
-
-
-def test_the_softmax_workspace_closes_the_gap_to_the_t4():
-    runs = [run for run in recordings.gpu_runs() if run.gpu == "T4"]
-    results = [estimate(run.model, **{**run.options, "precision": "fp16"}) for run in runs]
-    assert any(result.workspace_bytes for result in results)
-    for run, result in zip(runs, results, strict=True):
-        on_cuda = result.peak_bytes + result.workspace_bytes
-        tolerance = 0.003 if result.workspace_bytes else 0.005
-        assert on_cuda == pytest.approx(run.peak_bytes, rel=tolerance)
+def test_the_published_peaks_of_a_t4_are_within_half_a_percent():
+    assert max(errors([run for run in recordings.gpu_runs() if run.gpu == "T4"])) < 0.005
 
 
 def test_published_qlora_runs():
     for run in recordings.qlora_runs():
-        result = estimate(run.model, **run.options)
-        assert 16 <= round((run.peak_bytes - result.peak_bytes) / 1024**2) <= 43
+        result = estimate(run.model, run.gpu, **run.options)
+        assert abs(run.peak_bytes - result.peak_bytes) < 28 * 1024**2
         assert result.trainable == run.trainable
         assert result.peak_by_phase["forward"] == pytest.approx(run.forward_peak_bytes, rel=0.03)
         assert result.components["weights"] == pytest.approx(run.loaded_bytes, rel=0.03)

@@ -6,7 +6,7 @@ from ai_foundations.utils.errors import InputError
 
 def test_a_traced_step_is_found_by_its_options():
     step = recordings.traced_step("Gemma-3-4B", batch_size=8)
-    assert step.peak_bytes == 109_511_228_154
+    assert step.peak_bytes == pytest.approx(109_511_228_154 + 2 * 32 * 1024**2, abs=1024)
     assert step.origin == "traced on fake tensors"
 
 
@@ -39,6 +39,8 @@ def test_published_runs_keep_their_credit_and_can_be_estimated(runs, count):
 def test_the_profile_reaches_the_peak_that_is_estimated_for_it():
     profile = recordings.profiled_step()
     assert max(held for _, held in profile.timeline) == profile.peak_bytes
-    estimated = estimate(profile.model, **profile.options).peak_bytes
-    assert profile.peak_bytes == pytest.approx(estimated, rel=0.005)
+    on_gpu = estimate(profile.model, **profile.options)
+    assert profile.peak_bytes == pytest.approx(
+        on_gpu.peak_bytes - on_gpu.workspace_bytes, rel=0.005
+    )
     assert "executed on the CPU" in repr(profile)

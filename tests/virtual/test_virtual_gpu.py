@@ -75,7 +75,7 @@ def test_autocast_and_the_scaler_make_a_step_on_fp32_weights():
     weights = 4 * 4096 * 4097
     assert gpu.steps == 1
     # Weights, gradients, two averages, and the root that CUDA's default takes of them all at once.
-    assert gpu.peak_bytes == pytest.approx(5 * weights, rel=0.01)
+    assert gpu.peak_bytes == pytest.approx(5 * weights + 2 * 8_519_680, rel=0.01)  # and cuBLAS's
 
 
 @pytest.mark.parametrize(

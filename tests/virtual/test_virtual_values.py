@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.needs("torch")
 both_modes = pytest.mark.parametrize("values", [True, False])
+CUBLAS = 8_519_680  # its workspace, on a T4 and an L4
 MB = 2**20
 
 
@@ -73,11 +74,11 @@ def test_figures_count_from_a_reset_which_the_code_cannot_make(values):
         gpu.reset()
         (a @ a).cpu() @ torch.ones(512, 2)
         torch.cuda.reset_peak_memory_stats()
-        assert torch.cuda.max_memory_allocated() == MB
-    assert gpu.timeline == (MB, 2 * MB, MB)
-    assert (gpu.peak_bytes, gpu.offloaded_bytes) == (2 * MB, MB)
+        assert torch.cuda.max_memory_allocated() == MB + CUBLAS
+    assert gpu.tensor_timeline == (MB, 2 * MB, MB)
+    assert (gpu.peak_bytes, gpu.offloaded_bytes) == (2 * MB + CUBLAS, MB)
     assert (gpu.flops, gpu.cpu_flops) == (2 * 512**3, 2 * 512 * 512 * 2)
-    assert [holder.code for holder in gpu.holders] == [
+    assert [holder.code for holder in gpu.holders if holder.tensors] == [
         'a = torch.ones(512, 512, device="cuda")',
         "(a @ a).cpu() @ torch.ones(512, 2)",
     ]
@@ -106,7 +107,7 @@ def test_checkpointing_draws_the_same_dropout_and_keeps_less(reentrant):
             x = torch.randn(8, 16, 32, device="cuda", requires_grad=True)
             with torch.autocast("cuda", torch.bfloat16):
                 loss = call(model, x).float().sum()
-            held = gpu.allocated_bytes
+            held = gpu.tensor_timeline[-1]
             loss.backward()
             return x.grad.cpu(), held, gpu.flops
 
@@ -165,7 +166,7 @@ def test_a_kv_cache_grows_by_a_token_and_a_window_that_is_a_view_keeps_it_all(va
         new = torch.randn(1, 4, 1, 64, device="cuda")
         cache = torch.cat([cache, new], dim=2)[:, :, -8:]
         F.linear(F.scaled_dot_product_attention(new, cache, cache), new[0, 0])
-        assert gpu.allocated_bytes == 1026 * 1024
+        assert gpu.allocated_bytes == 1026 * 1024 + CUBLAS
     assert gpu.flops == 2 * 2 * 4 * 8 * 64 + 2 * 4 * 64
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from ai_foundations.display.report import Report, Reported
-from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.gpus import LARGE_CONTEXT, SMALL_CONTEXT, Gpu
 from ai_foundations.gpu.kernels import COLAB_TORCH, Version
 from ai_foundations.gpu.verdict import GpuVerdict, Overhead
 from ai_foundations.memory.estimator.report import report_of
@@ -56,8 +56,11 @@ class Estimate(Reported):
 
     @property
     def overhead(self) -> Overhead:
-        """What the GPU must offer on top of the peak."""
-        return self._verdict.overhead
+        """What comes on top of the peak. The gaps between tensors are known only on a named GPU."""
+        if self.verdict:
+            return self.verdict.overhead
+        libraries = sum(self._verdict.libraries.values())
+        return Overhead(SMALL_CONTEXT + libraries, LARGE_CONTEXT + libraries)
 
     @cached_property
     def workspace_bytes(self) -> int:

@@ -1,9 +1,10 @@
 """The verdict on a replayed step."""
 
 from dataclasses import replace
+from functools import partial
 
-from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.gpus import Gpu
+from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.verdict import NCCL_BYTES, GpuVerdict
 from ai_foundations.replay.models import Model
 from ai_foundations.replay.step import caveats
@@ -14,7 +15,7 @@ from ai_foundations.replay.step.requests import requests_of
 def bare_verdict(model: Model, step: Replay, gpu: Gpu) -> GpuVerdict:
     """The verdict without its warnings."""
     workload, peak = step.state.workload, step.ledger.peak
-    room = Room(lambda: requests_of(step.ledger, step.state), workload.allocator_settings)
+    room = Room(partial(requests_of, step.ledger, step.state), workload.allocator_settings)
     return GpuVerdict(
         gpu,
         peak,

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.kernels import Version
+from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.memory.estimator.result import Estimate
 from ai_foundations.replay.models import UnknownArchitecture
@@ -84,7 +85,7 @@ def traced_estimate(
     verdict = GpuVerdict(
         gpu,
         ledger.peak,
-        Room(lambda: trace.requests, workload.allocator_settings),
+        Room(partial(list, trace.requests), workload.allocator_settings),
         unknowns=tuple(_unknowns(trace, config)),
         warnings=tuple(_speed_warnings(gpu, workload)),
     )

@@ -14,6 +14,7 @@ from ai_foundations.replay.step.formats import emulated
 
 if TYPE_CHECKING:
     from ai_foundations.memory.planning.fitting import Fit
+    from ai_foundations.memory.planning.serving import Serving
 
 
 def numbered_plans(result: Fit) -> list[Plan]:
@@ -72,21 +73,28 @@ def _plans(result: Fit) -> Iterator[Section]:
     yield Paragraph(" ".join(new_costs(plans[1:])))
 
 
+def _server(serving: Serving, gpus: int) -> Iterator[Section]:
+    """Where a change lets a server run on the GPUs that were asked for, only that is shown."""
+    lead = "A server such as vLLM is sized in another way."
+    plan = next((plan for plan in serving.plans if plan.gpus <= gpus < serving.gpus), None)
+    if plan:
+        held = counted(plan.max_sequences, "sequence")
+        yield Paragraph(f"{lead} With {plan.summary}, it holds {held} at once.")
+    else:
+        yield Paragraph(f"{lead} {serving.summary()}")
+    yield CodeBlock(plan.command if plan else serving.command or "")
+
+
 def _sections(result: Fit) -> Iterator[Section]:
     estimate = result.estimate
-    subject = estimate.subject
-    if result.serving:
-        yield Paragraph(f"As a server for {subject}: {result.serving.summary()}", bold=True)
-        yield CodeBlock(result.serving.command or "")
-        subject = "Without a server, transformers reads the whole batch in one pass, and"
     each = " on each GPU" if estimate.workload.gpus > 1 else ""
-    peak = f"{subject} peaks at {size_text(estimate.peak_bytes)}{each}."
-    if result.serving:
-        yield Paragraph(f"{peak} {result.verdict.message}", bold=True)
-    else:
-        yield Paragraph(f"{result.verdict.message} {peak}", bold=True)
+    how = ", if transformers reads the whole batch in one pass" if result.serving else ""
+    yield Paragraph(result.verdict.message, bold=True)
+    yield Paragraph(f"{estimate.subject}: {size_text(estimate.peak_bytes)}{each} at the peak{how}.")
     elsewhere = [] if result.fits or result.verdict.unknowns else _other_gpus(result)
     yield Paragraph(" ".join([assumptions(estimate.workload), _limits(result), *elsewhere]))
+    if result.serving:
+        yield from _server(result.serving, estimate.workload.gpus)
     yield from _plans(result)
     yield Bullets("Warnings", further_warnings(estimate))
     yield Bullets("Notes", (*estimate.notes, kernels_text(estimate)))

@@ -15,7 +15,7 @@ from ai_foundations.memory.planning.fit_report import fit_report
 from ai_foundations.memory.planning.methods import asked_method
 from ai_foundations.memory.planning.plan import Plan, describe
 from ai_foundations.memory.planning.scripts import Run
-from ai_foundations.memory.planning.search import MAX_PLANS, Search, largest, spread
+from ai_foundations.memory.planning.search import MAX_PLANS, Search, largest_from, spread
 from ai_foundations.memory.planning.serving import (
     MAX_TENSOR_PARALLEL,
     SERVING_OPTIONS,
@@ -179,8 +179,10 @@ def fit(model: Any, gpu: Gpu | str, **options: Any) -> Fit:
     return Fit(
         estimate=result,
         verdict=result.verdict,
-        max_batch_size=largest(lambda size: fits_with(batch_size=size), MAX_BATCH_SIZE),
-        max_seq_len=largest(lambda size: fits_with(seq_len=size), longest),
+        max_batch_size=largest_from(
+            asked.batch_size, lambda size: fits_with(batch_size=size), MAX_BATCH_SIZE
+        ),
+        max_seq_len=largest_from(asked.seq_len, lambda size: fits_with(seq_len=size), longest),
         plans=plans,
         gpu_as_is=next(filter(planner.fits_as_is, GPUS.values()), None),
         smallest_gpu=smallest_gpu,

@@ -49,6 +49,16 @@ def largest(fits: Callable[[int], bool], most: int) -> int:
     return good
 
 
+def largest_from(asked: int, fits: Callable[[int], bool], most: int) -> int:
+    """As `largest`, on the side of `asked` that its own verdict gives.
+
+    The gaps between tensors do not grow evenly, so a size may fit where a smaller one does not.
+    """
+    if not fits(asked):
+        return largest(fits, asked - 1)
+    return asked + largest(lambda more: fits(asked + more), most - asked)
+
+
 def _divisors(number: int) -> list[int]:
     low = [each for each in range(1, isqrt(number) + 1) if number % each == 0]
     return sorted({*low, *(number // each for each in low)})

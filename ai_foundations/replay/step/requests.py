@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from ai_foundations.gpu.allocator import SMALL_REQUEST
 from ai_foundations.gpu.workspaces import CUBLAS
 from ai_foundations.replay.step.state import SQUARE_ROOTS, ModelState
 from ai_foundations.replay.tensors.ledger import FIRST_PRODUCT, Entry, Ledger, Tag
 
 # A piece of a chunked loss finds the gaps that the last one left, so a few stand for them all.
-_MOST_REPEATS = 16
+_MOST_REPEATS = 4
 _MOST_BLOCKS_IN_AN_ENTRY = 4096
 
 Live = tuple[int, Tag, int]  # an allocation's number, its own tag, and the stage that made it
@@ -31,7 +32,7 @@ class _Log:
     def play(self, entries: Iterable[Entry]) -> None:
         stage = self._stage = self._stage + 1
         for size, tag, count in entries:
-            if tag is FIRST_PRODUCT[1] and self._workspaces:
+            if not size and self._workspaces:  # a first product
                 self.allocate(self._workspaces.pop(0))
             live, blocks = self._live[tag], min(abs(count), _MOST_BLOCKS_IN_AN_ENTRY)
             for _ in range(blocks):
@@ -65,6 +66,10 @@ def _place(live: list[Live], tag: Tag, stage: int) -> int:
     return -1 if earlier is None else earlier
 
 
+def _large(entries: list[Entry]) -> list[Entry]:
+    return [e for e in entries if abs(e[0]) > abs(e[2]) * SMALL_REQUEST or e[1] == FIRST_PRODUCT[1]]
+
+
 def _in_model_order(entries: list[Entry]) -> Iterator[Entry]:
     """Each tensor on its own: the embeddings, then one layer after another, and then the head."""
     outer = [each for each in entries if each[2] == 1]
@@ -92,18 +97,18 @@ def _load_and_prepare(log: _Log, state: ModelState, weights: list[Entry]) -> Non
     widened = {each.name for each in state.parameters if not each.trainable}
     halves = [(size // 2, tag, count) for size, tag, count in weights if tag[0] in widened]
     loaded = halves + [each for each in weights if each[1][0] not in widened]
-    log.requests.append(~log.allocate(sum(size for size, _, _ in loaded)))
+    log.requests.append(~log.allocate(sum(size for size, _, _ in loaded) or 1))
     log.play(_in_model_order(loaded))
     for size, tag, count in halves:
         log.play([(2 * size, (f"{tag[0]} in fp32", *tag[1:]), count), (-size, tag, -count)])
 
 
-def _split(entries: list[Entry], trained: list[Entry]) -> Iterator[Entry]:
+def _split(entries: list[Entry], states: list[Entry]) -> Iterator[Entry]:
     """The ledger has AdamW's square roots as one entry, and PyTorch makes one for each weight."""
-    whole = sum(size for size, _, _ in trained)
+    whole = sum(size for size, _, _ in states)
     for size, tag, count in entries:
-        if tag[0] == SQUARE_ROOTS:
-            yield from ((size * part // whole, tag, count) for part, _, _ in trained)
+        if tag[0] == SQUARE_ROOTS and states:
+            yield from ((size * part // whole, tag, count) for part, _, _ in states)
         else:
             yield size, tag, count
 
@@ -116,15 +121,22 @@ def requests_of(ledger: Ledger, state: ModelState) -> list[int]:
     """
     start, *stages = ledger.stages
     log = _Log([size for size, tag, _ in start.span.entries if tag[0] == CUBLAS])
-    _load(log, state, start.span.entries)
-    trained = list(_in_model_order([e for e in start.span.entries if e[1][1] == "optimizer"]))
+    # Small tensors have a pool of their own, where they pin nothing large. One block is all of it.
+    if small := sum(t.bytes for t in ledger.alive_at_peak() if t.bytes <= t.count * SMALL_REQUEST):
+        log.allocate(small)
+    resident = _large(start.span.entries)
+    _load(log, state, resident)
+    states = list(_in_model_order([each for each in resident if each[1][1] == "optimizer"]))
+    entries = {
+        span: list(_split(_large(span.entries), states))
+        for span in {stage.span for stage in stages}
+    }
     for step in range(2 if state.workload.training else 1):
         first = log.allocations
         for phase, _, span, times in stages:
             if phase == "optimizer" and step == 0:
-                log.play((size, tag, state.optimizer_tensors) for size, tag, _ in trained)
-            entries = list(_split(span.entries, trained)) if phase == "optimizer" else span.entries
+                log.play((size, tag, state.optimizer_tensors) for size, tag, _ in states)
             for _ in range(min(times, _MOST_REPEATS)):
-                log.play(entries)
+                log.play(entries[span])
         log.end_step(first)
     return log.requests

@@ -13,18 +13,20 @@ def test_the_json_keeps_its_keys_and_each_is_an_attribute():
     result = estimate("gpt2", gpu="T4")
     answer = json.loads(json.dumps(result.to_json()))
     assert " ".join(answer) == (
-        "model workload parameters trainable peak_bytes peak_phase peak_by_phase held_after "
-        "components kv_cache_bytes workspace_bytes largest notes warnings overhead verdict gpu"
+        "model workload counted_on parameters trainable peak_bytes peak_phase peak_by_phase "
+        "held_after components kv_cache_bytes workspace_bytes largest notes warnings overhead "
+        "verdict gpu"
     )
     assert all(hasattr(result, key) for key in answer)
     assert " ".join(answer["largest"][0]) == "name component bytes count shape dtype"
-    assert estimate("gpt2", **answer["workload"]).peak_bytes == answer["peak_bytes"]
+    assert estimate("gpt2", "T4", **answer["workload"]).peak_bytes == answer["peak_bytes"]
 
 
-def test_a_card_changes_the_verdict_and_never_the_peak():
-    alone, on_t4 = estimate("llama-2-7b"), estimate("llama-2-7b", gpu="T4")
-    assert (alone.verdict, on_t4.verdict.status) == (None, "does not fit")
-    assert on_t4.components == alone.components
+def test_with_no_card_it_counts_an_h100_and_says_so():
+    alone, on_h100 = estimate("llama-2-7b"), estimate("llama-2-7b", gpu="H100")
+    assert (alone.verdict, alone.gpu, alone.counted_on.name) == (None, None, "H100")
+    assert (alone.components, alone.workspace_bytes) == (on_h100.components, 2 * 32 * 1024**2)
+    assert "H100" in str(alone) and "PyTorch 2.11" in str(alone)
 
 
 @pytest.mark.parametrize(
@@ -53,10 +55,10 @@ def test_the_report_has_the_peak_the_assumptions_and_the_shares():
     text = str(estimate("llama-2-7b", gpu="T4"))
     assert text.isascii() and max(map(len, text.splitlines())) <= 90
     for words in (
-        "llama-2-7b: 62.76 GB at the peak, in the optimizer step",
+        "llama-2-7b: 62.77 GB at the peak, in the optimizer step",
         "batch 1 x 1,024 tokens, bf16, sdpa attention, adamw",
         "25.10 GB  40.0%  ############",
-        "Not in the peak",
+        "CUDA context",
         "Does not fit on the T4",
         "no native bfloat16",
     ):
@@ -88,7 +90,7 @@ def test_a_size_that_came_from_a_default_is_named(preset, key, default):
     config = estimate(preset).model.config
     assert estimate(config).notes == ()
     del config[key]
-    assert f"defaults: `{key}` = {default}. " in estimate(config).notes[0]
+    assert f"defaults: `{key}` = {default}." in estimate(config).notes[0]
     assert key in str(estimate(config))
 
 
@@ -110,11 +112,9 @@ def test_a_plain_step_has_nothing_to_excuse():
         ("mixtral-8x7b", {}, "experts' activations are approximate"),
         ("deepseek-v2-lite", {}, "Latent attention's activations are approximate"),
         ({"model_type": "llama", "hidden_act": "xielu"}, {}, "Activations are approximate"),
-        ({"model_type": "qwen2", "architectures": ["Qwen2Model"]}, {}, "language model's head"),
         ("llama-2-7b", {"mode": "infer", "gpus": 2}, "rests on a formula"),
         ("llama-2-7b", {"zero": 3}, "nothing to split"),
         ("llama-2-7b", {"lora_rank": 8, "quantization": "int8"}, "keeps the input"),
-        ("llama-2-7b", {"attention": "eager", "seq_len": 4096}, "softmax needs a workspace"),
     ],
 )
 def test_what_is_approximate_says_so(model, options, words):
@@ -129,7 +129,6 @@ def test_what_is_approximate_says_so(model, options, words):
         ("gpt2", {"seq_len": 1025}, "cannot run"),
         ("llama-2-7b", {"seq_len": 8192}, "beyond what it was made for"),
         ("gemma-2-2b", {}, "counts eager attention"),
-        ("mixtral-8x7b", {"mode": "infer", "quantization": "nf4"}, "leaves stacked experts"),
     ],
 )
 def test_what_would_go_wrong_gets_a_warning(model, options, words):

@@ -31,7 +31,7 @@ def test_a_training_step_is_the_trace_and_says_so():
     from ai_foundations.measure import measure
 
     result = estimate(STARCODER, gpu="T4", seq_len=256)
-    assert result.peak_by_phase == measure(STARCODER, seq_len=256).peak_by_phase
+    assert result.peak_by_phase == measure(STARCODER, gpu="T4", seq_len=256).peak_by_phase
     assert result.parameters == PARAMETERS
     assert result.components["weights"] == 2 * PARAMETERS
     assert result.components["optimizer"] == pytest.approx(4 * PARAMETERS, rel=0.02)
@@ -43,32 +43,36 @@ def test_a_training_step_is_the_trace_and_says_so():
 
 
 @needs_torch
-def test_the_command_traces_a_prefill_and_warns_of_a_format(tmp_path):
+def test_the_command_traces_a_prefill_and_gives_no_verdict_on_a_format(tmp_path):
     config = {**STARCODER, "quantization_config": {"quant_method": "awq"}}
     (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8")
-    done = CliRunner().invoke(main, ["estimate", str(tmp_path), "--mode", "infer", "--json"])
+    done = CliRunner().invoke(
+        main, ["estimate", str(tmp_path), "--mode", "infer", "--gpu", "L4", "--json"]
+    )
     result = json.loads(done.stdout)
     assert result.keys() == estimate("gpt2").to_json().keys()
     assert result["model"] == tmp_path.name
     # Two layers, keys and values, two KV heads of 16 values, two bytes each.
     assert result["kv_cache_bytes"] == pytest.approx(2 * 2 * 32 * 2 * 1024, rel=0.01)
-    assert "awq 4-bit" in result["warnings"][0]
+    assert result["verdict"] == "unknown"
 
 
 @needs_torch
 def test_it_names_the_defaults_and_the_architecture_that_it_used():
     config = {key: value for key, value in STARCODER.items() if key != "intermediate_size"}
     config |= {"model_type": "our_coder", "architectures": ["Starcoder2ForCausalLM"]}
-    notes = " ".join(estimate(config, seq_len=8).notes)
-    assert "defaults: `intermediate_size` = 12,288. " in notes
+    result = estimate(config, "L4", seq_len=8)
+    notes = " ".join(result.notes)
+    assert result.verdict.status == "unknown"
+    assert "defaults: `intermediate_size` = 12,288." in notes
     assert "built as `starcoder2`" in notes
 
 
 @needs_torch
-def test_it_warns_of_a_format_inside_the_text_config():
+def test_it_finds_a_format_inside_the_text_config():
     text = {**STARCODER, "quantization_config": {"quant_method": "awq"}}
     config = {"model_type": "llava", "text_config": text}
-    assert "awq 4-bit" in estimate(config, seq_len=8, text_only=True).warnings[0]
+    assert "awq 4-bit" in estimate(config, "L4", seq_len=8, text_only=True).verdict.reason
 
 
 @needs_torch

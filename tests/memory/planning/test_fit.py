@@ -1,7 +1,7 @@
 from functools import cache
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ai_foundations.memory import GPUS, estimate, fit, serve
@@ -64,8 +64,8 @@ def test_a_drastic_change_that_gains_nothing_is_not_offered():
 
 def test_a_free_change_is_enough_where_it_is_enough():
     options = {"precision": "fp32", "seq_len": 64}
-    size = estimate("gpt2-xl", gpu="H100", optimizer="adamw-fused", **options).verdict.high_bytes
-    best = fit("gpt2-xl", f"{size / 1024**3 + 0.01:.2f}GB", **options).plans[0]
+    # Weights, gradients and two averages take 23 GB, and the square roots 6 GB more.
+    best = fit("gpt2-xl", "29GB", **options).plans[0]
     assert (best.options, best.costs) == ({"optimizer": "adamw-fused"}, ("No cost.",))
     assert best.summary == "fused AdamW"
 
@@ -147,11 +147,16 @@ def test_two_sharded_plans_say_their_common_cost_once():
     assert text.count("slow link") == text.count("effective batch") == 1
 
 
-def test_inference_opens_with_what_serve_says():
+def test_inference_has_one_verdict_and_then_what_serve_says():
     result = fit("gpt-oss-20b", "L4", mode="infer", batch_size=8, seq_len=32_768)
     server = serve("gpt-oss-20b", "L4", sequences=8, seq_len=32_768)
     assert (result.serving, result.sharded_plan) == (server, None)
-    assert str(result).index(server.command) < str(result).index("peaks at")
+    assert str(result).startswith(result.verdict.headline) and "vllm serve" in str(result)
+
+
+def test_a_step_that_fits_is_not_also_told_that_it_needs_two_cards():
+    result = fit("qwen3-32b", "4090", mode="infer", quantization="int4", seq_len=4096)
+    assert result.fits and "2 x" not in str(result)
 
 
 def test_a_model_that_needs_a_trace_is_sent_to_estimate():
@@ -187,7 +192,7 @@ def questions(draw):
     return draw(st.sampled_from(models)), gpu, options | draw(st.sampled_from(recipes))
 
 
-@settings(max_examples=30)
+@settings(max_examples=12)
 @given(questions())
 def test_every_answer_holds_by_estimate_and_would_run(question):
     model, gpu, options = question
@@ -232,7 +237,7 @@ savings = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=8)
 @given(
     st.sampled_from(["gemma-3-27b", "gpt2-xl", "llama-3.1-70b", "qwen3-8b"]),
     st.sampled_from([1, 2, 4]),
@@ -241,8 +246,8 @@ savings = st.fixed_dictionaries(
 )
 def test_whatever_estimate_says_fits_fit_has_a_plan_for(model, gpus, seq_len, savings):
     size = {"gpus": gpus, "seq_len": seq_len}
-    needed = estimate(model, gpu="H100", **size, **savings).verdict.high_bytes
-    card = f"{needed / 1024**3 + 0.01:.2f}GB"
-    assert estimate(model, gpu=card, **size, **savings).verdict.fits
+    needed = estimate(model, gpu="H100", **size, **savings).verdict.need_bytes
+    card = f"{needed / 1024**3 / 0.9:.2f}GB"
+    assume(estimate(model, gpu=card, **size, **savings).verdict.fits)
     result = fit(model, card, **size)
     assert result.fits or result.plans

@@ -1,6 +1,7 @@
-"""A checkpoint's own format is counted, or else the result says that it is not."""
+"""A checkpoint's own format is counted, or else there is no verdict."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -24,7 +25,7 @@ def test_nvfp4_is_read_from_the_file_beside_the_config(tmp_path):
     folder = folder_with(tmp_path, quant_algo="NVFP4", exclude_modules=["lm_head"])
     expected = NVFP4 * (ATTENTION + MLP) + 2 * OTHERS
     assert weight_bytes(folder) == weight_bytes(folder / "config.json") == expected
-    assert "must be unpacked" in estimate(folder, lora_rank=8).warnings[0]
+    assert estimate(folder, "H100", mode="infer").verdict.status == "unknown"  # only vLLM loads it
 
 
 @pytest.mark.parametrize(
@@ -41,9 +42,47 @@ def test_modules_left_out_of_every_layer_stay_unquantised(tmp_path, excluded):
     assert estimate(folder, mode="infer").warnings == ()
 
 
-def test_modules_left_out_of_some_layers_get_a_warning(tmp_path):
+def test_a_layer_that_is_left_out_counts_in_16_bits(tmp_path):
     folder = folder_with(tmp_path, quant_algo="FP8", exclude_modules=["model.layers.0*"])
-    assert "unquantised in 1 of its 2 layers" in estimate(folder, mode="infer").warnings[0]
+    assert weight_bytes(folder) == (2 + 1) * (ATTENTION + MLP) // 2 + 2 * OTHERS
+
+
+def test_mixed_precision_counts_each_module_in_its_own_format(tmp_path):
+    modules = {f"model.layers.0.self_attn.{x}_proj": {"quant_algo": "FP8"} for x in "qkvo"}
+    for layer, name in product((0, 1), ("gate", "up", "down")):
+        modules[f"model.layers.{layer}.mlp.{name}_proj"] = {"quant_algo": "W4A16_NVFP4"}
+    folder = folder_with(tmp_path, quant_algo="MIXED_PRECISION", quantized_layers=modules)
+    assert weight_bytes(folder) == (1 + 2) * ATTENTION // 2 + NVFP4 * MLP + 2 * OTHERS
+
+
+FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+INT4 = {"config_groups": {"group_0": {"weights": {"num_bits": 4, "group_size": 128}}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "unpacked_on", "packed_on"),
+    [
+        (LLAMA | FP8, {}, "A100", "L4"),
+        (LLAMA, {"quantization": "fp8"}, "RTX 3090", "H100"),
+        ("gpt-oss-20b", {}, "V100 32GB", "T4"),
+    ],
+)
+def test_a_format_is_unpacked_on_a_card_that_lacks_it(model, options, unpacked_on, packed_on):
+    old, new = (estimate(model, gpu, mode="infer", **options) for gpu in (unpacked_on, packed_on))
+    assert old.components["weights"] == 2 * old.parameters
+    assert new.components["weights"] == weight_bytes(model, **options) < 2 * new.parameters
+
+
+def test_transformers_unpacks_compressed_tensors_on_every_card():
+    config = LLAMA | {"quantization_config": {"quant_method": "compressed-tensors", **INT4}}
+    result = estimate(config, "H100", mode="infer")
+    assert weight_bytes(config) < result.components["weights"] == 2 * result.parameters
+
+
+def test_bitsandbytes_leaves_experts_in_16_bits():
+    result = estimate("mixtral-8x7b", "A100", mode="infer", quantization="nf4")
+    assert result.components["weights"] > 2 * 32 * 8 * 3 * 4096 * 14336
+    assert result.verdict.status == "does not fit"
 
 
 @pytest.mark.parametrize(
@@ -54,7 +93,7 @@ def test_modules_left_out_of_some_layers_get_a_warning(tmp_path):
         ({"quantization": {"group_size": 64, "bits": 4}}, "an unnamed method"),
     ],
 )
-def test_an_unknown_format_is_named_in_a_warning(keys, name):
-    result = estimate(LLAMA | keys, mode="infer")
-    assert f"({name}) is not modelled" in result.warnings[0]
+def test_an_unknown_format_gets_no_verdict(keys, name):
+    result = estimate(LLAMA | keys, "H100", mode="infer")
+    assert result.verdict.status == "unknown" and name in result.verdict.reason
     assert result.components["weights"] == 2 * load_model(LLAMA).parameters

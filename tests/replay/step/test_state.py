@@ -62,17 +62,12 @@ def test_modules_that_a_config_skips_stay_unquantised():
 
 
 @pytest.mark.parametrize(
-    ("model", "options", "words"),
-    [
-        (quantised(quant_method="aqlm"), {"mode": "infer"}, "is not modelled"),
-        (quantised(quant_method="gptq"), {}, "cannot be trained without `lora_rank`"),
-        ("gpt-oss-20b", {"lora_rank": 8}, "must be unpacked for training"),
-    ],
+    ("model", "options"), [(quantised(quant_method="gptq"), {}), ("gpt-oss-20b", {"lora_rank": 8})]
 )
-def test_a_format_that_does_not_apply_is_counted_unpacked_with_a_warning(model, options, words):
+def test_a_format_that_cannot_be_trained_is_unpacked_and_the_headline_says_so(model, options):
     result = estimate(model, **options)
     assert result.components["weights"] >= 2 * result.parameters
-    assert any(words in warning for warning in result.warnings)
+    assert "unpacked to bf16" in str(result).splitlines()[0]
 
 
 def test_qlora_holds_everything_unquantised_in_fp32():
@@ -141,7 +136,8 @@ def test_tensor_parallel_names_the_counts_that_divide_the_heads():
 def test_the_cache_takes_the_bits_of_its_dtype(dtype, bits):
     result = estimate("llama-3.1-8b", mode="infer", batch_size=3, seq_len=1000, cache_dtype=dtype)
     assert result.kv_cache_bytes == 3 * 1000 * 32 * 2 * 8 * 128 * bits // 8
-    assert result.timeline[-1].components["kv_cache"] == result.kv_cache_bytes
+    scales = 32 / 64 / bits if dtype.startswith("int") else 0  # two 16-bit numbers for 64 values
+    assert result.timeline[-1].components["kv_cache"] == result.kv_cache_bytes * (1 + scales)
 
 
 def test_a_prefill_holds_the_whole_prompt_and_decoding_only_the_window():
