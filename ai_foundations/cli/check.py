@@ -47,10 +47,10 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
 def _as_text(checked: Checked) -> str:
     heading, *states = str(checked.progress).replace("`", "").splitlines()
     lines = [heading, checked.path]
-    for state, mark in zip(states, checked.marks, strict=False):
+    for state, verdict in zip(states, checked.verdicts.values(), strict=False):
         lines.append(f"  {state}")
-        if mark.verdict.status in {Status.WRONG, Status.ERROR}:
-            told = f"{wrapped(mark.verdict.explanation, 90)}\n{mark.verdict.evidence}"
+        if verdict.status in {Status.WRONG, Status.ERROR}:
+            told = f"{wrapped(verdict.explanation, 90)}\n{verdict.evidence}"
             lines += [f"      {line}" for line in told.splitlines()]
     return "\n".join([*lines, states[-1]])
 
@@ -65,12 +65,12 @@ def _as_json(checked: Checked) -> dict[str, Any]:
         "next_exercise": progress.next_exercise,
         "exercises": [
             {
-                "name": mark.exercise,
-                "state": progress.states[mark.exercise],
+                "name": mark.name,
+                "state": progress.states[mark.name],
                 "passed": mark.passed,
                 "points": mark.worth,
-                "cause": mark.verdict.cause,
-                "message": mark.verdict.message,
+                "cause": checked.verdicts[mark.name].cause,
+                "message": checked.verdicts[mark.name].message,
             }
             for mark in checked.marks
         ],

@@ -24,7 +24,7 @@ def init(folder: Path, colab: bool, install_from: str | None, labs: tuple[int, .
 
     Run on a course, it changes nothing, and says which labs have a newer edition.
     """
-    from ai_foundations.grading.nbgrader.course import init_course
+    from ai_foundations.grading.nbgrader.course import init_course, missing_safeguards
 
     copied = init_course(folder, colab, install_from, labs)
     click.echo("\n".join(copied.lines(f"ai-foundations course init {shlex.quote(str(folder))}")))
@@ -32,6 +32,11 @@ def init(folder: Path, colab: bool, install_from: str | None, labs: tuple[int, .
     if new:
         where = "" if folder.resolve() == Path.cwd() else f", in {folder}"
         click.echo(f"Next{where}: nbgrader generate_assignment {new[0].stem}")
+    if missing := missing_safeguards(folder):
+        advice = (
+            f"Before you use nbgrader's own commands, add this to {folder / 'nbgrader_config.py'}:"
+        )
+        click.secho(f"\nWARNING: {advice}\n{missing}", fg="yellow", bold=True)
 
 
 @command.command()
@@ -56,14 +61,20 @@ def build(folder: Path) -> None:
 def gradescope(lab: int, out: Path, course: Path | None) -> None:
     """Write an autograder zip to upload to Gradescope."""
     from ai_foundations.course import find_lab
-    from ai_foundations.grading.gradescope import autograder_zip, course_assignment
+    from ai_foundations.grading.gradescope import autograder_zip
     from ai_foundations.grading.marking import Assignment
-    from ai_foundations.grading.nbgrader.settings import course_around, course_seed
+    from ai_foundations.grading.nbgrader.configuration import (
+        course_around,
+        course_seed,
+        source_of_lab,
+    )
     from ai_foundations.grading.results import points
 
     course = course or course_around(Path.cwd(), lab)
     chosen = find_lab(lab, course)
-    assignment = course_assignment(course, chosen) if course else Assignment.of_lab(chosen)
+    assignment = Assignment.of_lab(chosen)
+    if course:
+        assignment = Assignment.of_source(chosen, source_of_lab(course, chosen))
     if not write_if_absent(
         out, autograder_zip(assignment, course_seed(course) if course else None)
     ):

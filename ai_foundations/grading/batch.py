@@ -1,35 +1,33 @@
-"""Grades a class: from a folder or a zip to a results folder."""
+"""Grades a class, in four stages: prepare, mark, merge and publish."""
 
-import hashlib
 import importlib.util
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ai_foundations.course.content import find_lab, own_folder
-from ai_foundations.display.numbers import counted
-from ai_foundations.feedback import Lab
 from ai_foundations.grading import lms, reports
-from ai_foundations.grading.cohort import match_students
+from ai_foundations.grading.cohort import Cohort, match_students
 from ai_foundations.grading.discovery import how_names_were_read, open_submissions
-from ai_foundations.grading.lms_import import prepare_import, write_import
 from ai_foundations.grading.marking import Assignment, Marker, grade_submission, open_sandbox
-from ai_foundations.grading.marking.marker import HIDDEN_SEED
+from ai_foundations.grading.marking.writing import Writing
 from ai_foundations.grading.merging import (
     Merge,
-    out_of_date,
+    Notices,
+    accepted,
+    is_out_of_date,
     say_what_changed,
-    with_identical_files_noted,
+    students_named,
 )
+from ai_foundations.grading.nbgrader.configuration import CONFIG, course_around
 from ai_foundations.grading.nbgrader.gradebook import Gradebook
-from ai_foundations.grading.nbgrader.settings import CONFIG, course_around
-from ai_foundations.grading.results import Result, Row
-from ai_foundations.grading.sandbox.pool import Limits, cores
-from ai_foundations.grading.submissions import Entry, Submission, Unreadable
-from ai_foundations.grading.summary import Summary
+from ai_foundations.grading.publishing import Destination, Summary, destination_for, publish
+from ai_foundations.grading.results import Result
+from ai_foundations.grading.sandbox.pool import Containment, Limits, cores
+from ai_foundations.grading.submissions import Entry, Submission
 from ai_foundations.utils.errors import InputError
 
 # A student whose answers loop holds up one core. The others may get this far ahead meanwhile.
@@ -45,102 +43,123 @@ class Request:
     out: Path
     roster: Path | None = None
     column: str | None = None
+    out_of: float | None = None
     course: Path | None = None
+    accept: Sequence[str] = ()
     limits: Limits = field(default_factory=Limits)
+    containment: Containment = Containment.REQUIRED
     encoding: str | None = None
 
 
+@dataclass(frozen=True)
+class _Sitting:
+    """All that is settled before any student's code runs."""
+
+    cohort: Cohort
+    marker: Marker
+    book: Gradebook | None
+    destination: Destination
+    accept: set[str]
+    named_file: str  # the origin of the submissions, if they are one file
+    notices: Notices
+
+
 def grade_class(
-    request: Request, on_progress: Callable[[int, int], None], warn: Callable[[str], None]
+    request: Request, on_progress: Callable[[int, int], None], on_wait: Callable[[Path], None]
 ) -> Summary:
-    """Grades every submission. Bad input is refused before code runs or a file is written."""
-    summary = Summary()
+    """Grades every submission. Bad input is refused before code runs or a file is written.
+
+    `on_wait` is told of a folder that another run is using.
+    """
+    with ExitStack() as stack:
+        sitting = _prepare(request, stack, on_wait)
+        merge = _mark(sitting, stack, on_progress)
+        results = _merged(merge, sitting)
+        kept = {result.student for result in merge.kept} - sitting.accept
+        return publish(results, kept, sitting.destination, sitting.book, sitting.notices)
+
+
+def _prepare(request: Request, stack: ExitStack, on_wait: Callable[[Path], None]) -> _Sitting:
+    notices = Notices()
     _check(request)
-    request = _in_its_course(request, summary)
+    request = _in_its_course(request)
     lab = find_lab(request.lab, request.course)
+    lab.require_libraries()
+    stack.enter_context(reports.locked(request.out, on_wait))
     out, earlier = reports.open_results(request.out, lab)
     if out != request.out:
-        summary.remarks.append(f"{request.out} has another lab's results, so these are in {out}.")
-    roster, column = _class_list(request, earlier, summary)
+        notices.remarks.append(f"{request.out} has another lab's results, so these are in {out}.")
+    book = None
+    if request.course:
+        book = stack.enter_context(closing(Gradebook(request.course, lab, on_wait)))
+    assignment = book.assignment if book else Assignment.of_lab(lab)
+    roster = _class_list(request, earlier, notices)
     listed = lms.RosterIndex(roster, lab.stem) if roster else None
-    with ExitStack() as stack:
-        book = (
-            stack.enter_context(closing(Gradebook(request.course, lab))) if request.course else None
+    source = _source(request, book)
+    private = [path for path in (request.out, request.roster, request.course) if path]
+    submissions = stack.enter_context(
+        open_submissions(
+            source,
+            assignment,
+            skip=private,
+            listed=listed,
+            graded={result.student for result in earlier.results},
+            collected=book.configuration.collected(assignment.name) if book else {},
+            encoding=request.encoding,
         )
-        source = _source(request, book)
-        submissions = stack.enter_context(
-            open_submissions(
-                source,
-                lab,
-                skip=_instructor_paths(request),
-                listed=listed,
-                graded={row.student for row in earlier.rows},
-                collected=book.configuration.collected(lab.stem) if book else {},
-                encoding=request.encoding,
-            )
+    )
+    _say_how_it_was_read(how_names_were_read(submissions), request, notices)
+    cohort = match_students(submissions, listed, earlier.results)
+    accept = students_named(request.accept, cohort)
+    worth: Mapping[str, float] = book.points if book else assignment.worth
+    destination = destination_for(
+        out, assignment, worth, earlier, roster, cohort, request.column, request.out_of, notices
+    )
+    destination = replace(destination, has_new_export=bool(request.roster))
+    own = [own_folder(request.course)]
+    sandbox = stack.enter_context(
+        open_sandbox(request.limits, [source, *private], own, request.containment)
+    )
+    if not sandbox.is_contained:
+        notices.warnings.append(
+            "Students' code was not contained, as you asked. It could reach your files and the "
+            "network, so look at a student's page before you hand it back."
         )
-        _say_how_it_was_read(how_names_were_read(submissions), request, summary)
-        cohort = match_students(submissions, listed, earlier.rows)
-        assignment = book.assignment if book else Assignment.of_lab(lab)
-        summary.worth = book.points if book else assignment.worth
-        wanted = lms.LabColumn(lab.number, sum(summary.worth.values()), column)
-        upload = prepare_import(roster, cohort, wanted)
-        if book:
-            book.enrol(cohort.submissions, cohort.people)
-        staging = stack.enter_context(closing(reports.Staging(out)))
+    if book:
+        book.enrol([*cohort.submissions, *cohort.kept], cohort.people)
+    marker = Marker(assignment, sandbox, book.seed if book else None)
+    named_file = Entry((), source=str(source.resolve())).origin
+    return _Sitting(cohort, marker, book, destination, accept, named_file, notices)
 
-        threads = ThreadPoolExecutor(cores())
-        stack.callback(threads.shutdown, cancel_futures=True)
-        hidden, solutions = [source, *_instructor_paths(request)], own_folder(request.course)
-        sandbox = stack.enter_context(open_sandbox(request.limits, hidden, solutions))
-        if sandbox.warning:
-            warn(sandbox.warning)
-        marker = Marker(assignment, sandbox, book.seed if book else HIDDEN_SEED)
-        in_use = [Path(row.page).stem for row in cohort.kept if row.page]
-        names = reports.file_names((each.student for each in cohort.submissions), in_use)
-        merge, examples = Merge(cohort, list(cohort.kept)), []
-        named = Entry((), source=str(source.resolve())).origin
-        for done, (result, (digest, origin)) in enumerate(
-            _graded_in_order(threads, cohort.submissions, marker), 1
-        ):
-            on_progress(done, len(cohort.submissions))
-            if merge.keeps_earlier(result.student, result.file, digest, origin == named):
-                continue
-            person = cohort.people.get(result.student)
-            result = replace(result, late=True) if person and person.late else result
-            result = book.add(result) if book else result
-            page = f"feedback/{names[result.student]}.html" if result.file else ""
-            if page:
-                staging.write(page, reports.feedback_page(result, lab))
-            row = Row.of(result, wanted.max_score)
-            merge.add(replace(row, page=page, digest=digest, origin=origin))
-            examples += reports.examples_in(result)
 
-        summary.remarks.append(sandbox.containment)
-        rows = merge.rows
-        say_what_changed(merge, summary)
-        stale = out_of_date(merge, book.has_changed if book else lambda _: False, summary)
-        summary.rows = with_identical_files_noted(rows, summary)
-        summary.tally = reports.Tally(rows, [*examples, *earlier.examples])
-        if book:
-            _add_gradebook_remarks(book, summary)
-        past = lms.EarlierRows(
-            {row.student for row in merge.kept},
-            {row.student for row in stale},
-            has_new_export=bool(request.roster),
-        )
-        files = write_import(staging, upload, past, summary)
-        record = reports.SavedResults(
-            lab.number, rows, summary.tally.examples, roster.table if roster else None, column
-        )
-        staging.write(reports.RESULTS_FILE, record.text())
-        _write_report_and_table(staging, lab, summary)
-        if book:
-            book.save()
-        obsolete = {row.page for row in earlier.rows} - {row.page for row in rows} - {""}
-        summary.remarks += [f"Your edited copy is kept as {p}." for p in staging.publish(obsolete)]
-    summary.files = [out / name for name in ("grades.csv", "report.html", "feedback", *files)]
-    return summary
+def _mark(sitting: _Sitting, stack: ExitStack, on_progress: Callable[[int, int], None]) -> Merge:
+    cohort, book = sitting.cohort, sitting.book
+    threads = ThreadPoolExecutor(cores())
+    stack.callback(threads.shutdown, cancel_futures=True)
+    merge = Merge(cohort, list(cohort.kept))
+    marked = _graded_in_order(threads, cohort.submissions, sitting.marker)
+    for done, (result, writing) in enumerate(marked, 1):
+        on_progress(done, len(cohort.submissions))
+        is_named = bool(result.origin) and result.origin == sitting.named_file
+        if not merge.keeps_earlier(result, is_named):
+            if person := cohort.people.get(result.student):
+                result = replace(result, late=result.late or person.late, address=person.address)
+            merge.add(book.enter(result, writing) if book else result)
+    return merge
+
+
+def _merged(merge: Merge, sitting: _Sitting) -> list[Result]:
+    """Every student's result, with the earlier ones brought up to date and any acceptance."""
+    book, notices = sitting.book, sitting.notices
+    say_what_changed(merge, notices)
+    results = list(merge.fresh)
+    for result in (*merge.kept, *merge.passed_over):
+        if is_out_of_date(result, sitting.destination.worth):
+            results.append(replace(result, is_stale=True))
+        else:
+            results.append(book.brought_up_to_date(result) if book else result)
+    results = [accepted(r, notices) if r.student in sitting.accept else r for r in results]
+    return sorted(results, key=lambda result: (result.student.casefold(), result.student))
 
 
 def _check(request: Request) -> None:
@@ -154,19 +173,17 @@ def _check(request: Request) -> None:
         ) from error
 
 
-def _in_its_course(request: Request, summary: Summary) -> Request:
+def _in_its_course(request: Request) -> Request:
     """The course that holds the submissions, or that the command is run in, is the one to mark."""
     lab = request.lab
     course = course_around(request.submissions, lab) or course_around(Path.cwd(), lab)
     if request.course or not course:
         return request
-    if importlib.util.find_spec("nbgrader"):
-        return replace(request, course=course)
-    summary.warnings.append(
-        f"These are the scores for the lab as it is shipped, without any change made in {course}. "
-        "To mark that course, install nbgrader with `pip install nbgrader` and grade again."
-    )
-    return request
+    if not importlib.util.find_spec("nbgrader"):
+        raise InputError(
+            f"Marking the course in {course} needs nbgrader. Run `pip install nbgrader`."
+        )
+    return replace(request, course=course)
 
 
 def _source(request: Request, book: Gradebook | None) -> Path:
@@ -181,80 +198,35 @@ def _source(request: Request, book: Gradebook | None) -> Path:
     return source
 
 
-def _instructor_paths(request: Request) -> list[Path]:
-    """The instructor's own files. They are not graded, and students' code cannot see them."""
-    return [path for path in (request.out, request.roster, request.course) if path]
-
-
 def _class_list(
-    request: Request, earlier: reports.SavedResults, summary: Summary
-) -> tuple[lms.Roster | None, str | None]:
-    """The class list and the title of the lab's column: as given, or else as last time."""
+    request: Request, earlier: reports.SavedResults, notices: Notices
+) -> lms.Roster | None:
+    """The class list as given, or else as last time."""
     if request.roster:
         roster = lms.read_roster(request.roster, request.encoding)
-        _say_how_it_was_read(roster.table.remark, request, summary)
-        return roster, request.column
-    if earlier.class_list:
-        summary.remarks.append(
-            "The class list is the one from the last run. If grades have changed in your LMS "
-            "since then, give a new export with --roster."
-        )
-    roster_before = lms.roster_of(earlier.class_list) if earlier.class_list else None
-    return roster_before, request.column or earlier.column
+        _say_how_it_was_read(roster.table.remark, request, notices)
+        return roster
+    if not earlier.class_list:
+        return None
+    notices.remarks.append(
+        "The class list is the one from the last run. If grades have changed in your LMS "
+        "since then, give a new export with --roster."
+    )
+    return lms.roster_of(earlier.class_list)
 
 
-def _say_how_it_was_read(remark: str, request: Request, summary: Summary) -> None:
+def _say_how_it_was_read(remark: str, request: Request, notices: Notices) -> None:
     if remark:
-        (summary.remarks if request.encoding else summary.warnings).append(remark)
+        (notices.remarks if request.encoding else notices.warnings).append(remark)
 
 
 def _graded_in_order(
     threads: ThreadPoolExecutor, submissions: Sequence[Submission], marker: Marker
-) -> Iterator[tuple[Result, tuple[str, str]]]:
-    running: deque[Future[tuple[Result, tuple[str, str]]]] = deque()
+) -> Iterator[tuple[Result, Writing]]:
+    running: deque[Future[tuple[Result, Writing]]] = deque()
     for submission in submissions:
-        running.append(threads.submit(_graded, submission, marker))
+        running.append(threads.submit(grade_submission, submission, marker))
         while running and (len(running) > _MOST_AHEAD or running[0].done()):
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
-
-
-def _graded(submission: Submission, marker: Marker) -> tuple[Result, tuple[str, str]]:
-    """The result, with the digest and the origin of the file that it is for."""
-    result = grade_submission(submission, marker)
-    for entry in (upload.entry for upload in submission.uploads):
-        if f"{result.file}/".startswith(f"{entry.path}/"):
-            with suppress(Unreadable):
-                return result, (hashlib.sha256(entry.read()).hexdigest()[:32], entry.origin)
-            return result, ("", entry.origin)
-    return result, ("", "")
-
-
-def _add_gradebook_remarks(book: Gradebook, summary: Summary) -> None:
-    summary.remarks.append(
-        f"Marked as the course in {book.configuration.directory.root} has it, with the marks and "
-        "penalties in its gradebook. That gradebook is filled in."
-    )
-    if book.is_outdated:
-        summary.remarks.append(
-            "There is a newer edition of this lab. Yours is unchanged, and is what was marked. "
-            "`ai-foundations course init`, run on the course, says how to take the new one."
-        )
-    summary.warnings += book.warnings()
-    if waiting := [row for row in summary.rows if row.waiting]:
-        parts = ", ".join(dict.fromkeys(name for row in waiting for name in row.waiting))
-        summary.warnings.append(
-            f"The scores of {counted(len(waiting), 'student')} are not final, and no import file "
-            f"has them. Your own cells are left for you to grade: {parts}. Do that in formgrader, "
-            "then run this command again."
-        )
-
-
-def _write_report_and_table(staging: reports.Staging, lab: Lab, summary: Summary) -> None:
-    rows, worth = summary.rows, summary.worth
-    report = reports.class_report(
-        rows, summary.tally, lab, worth, summary.remarks, summary.warnings
-    )
-    staging.write("report.html", report)
-    staging.write("grades.csv", reports.grades_csv(rows, worth))

@@ -8,7 +8,7 @@ from ai_foundations.course.content import CONTENT, feedback_files
 from ai_foundations.feedback import Lab
 from ai_foundations.grading import lms
 from ai_foundations.grading.lms.tables import how_it_was_read
-from ai_foundations.grading.marking import lab_of
+from ai_foundations.grading.marking import Assignment, lab_of
 from ai_foundations.grading.submissions import (
     Entry,
     Identity,
@@ -21,6 +21,7 @@ from ai_foundations.grading.submissions import (
     of_one_student,
     open_files,
 )
+from ai_foundations.grading.submissions.layouts import is_collected
 from ai_foundations.grading.submissions.names import owner, without_suffix
 from ai_foundations.utils.errors import InputError
 
@@ -28,7 +29,7 @@ from ai_foundations.utils.errors import InputError
 @contextmanager
 def open_submissions(
     source: Path,
-    lab: Lab,
+    assignment: Assignment,
     *,
     skip: Collection[Path],
     listed: lms.RosterIndex | None,
@@ -41,9 +42,11 @@ def open_submissions(
     def is_listed(name: str) -> bool:
         return bool(listed and listed.candidates(Identity(name)))
 
+    lab = assignment.lab
     stems = [path.stem for path in (*feedback_files(CONTENT).values(), *lab.files[:1])]
+    stems += [] if assignment.name in stems else [assignment.name]
     hints = LayoutHints(
-        lab.stem, stems, lms.labels, lambda e: _is_work(e, lab), is_listed, encoding
+        assignment.name, stems, lms.labels, lambda e: _is_work(e, lab), is_listed, encoding
     )
     top = source.resolve()
     inside = {s: f.relative_to(top).parts for s, f in collected.items() if top in f.parents}
@@ -92,7 +95,7 @@ def _within_a_student(
     parts = folder.parts[-1:] if owner(folder.name, hints.stems) else folder.parts[-2:]
     if not (parts and owner(parts[0], hints.stems)):
         return ()
-    if any((*parts, *e.parts)[1:] == (hints.stem, f"{hints.stem}.ipynb") for e in entries):
+    if any(is_collected((*parts, *e.parts)[1:], hints) for e in entries):
         return parts  # as nbgrader collects it
 
     def is_known(name: str) -> bool:

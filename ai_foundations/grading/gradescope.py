@@ -8,14 +8,15 @@ import json
 import secrets
 import sys
 import zipfile
-from base64 import b64decode, b64encode
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ai_foundations.course import find_lab
 from ai_foundations.course.bundle import package_zip
-from ai_foundations.feedback import Lab
 from ai_foundations.grading.marking import (
     Assignment,
     GradedCell,
@@ -23,12 +24,10 @@ from ai_foundations.grading.marking import (
     grade_submission,
     open_sandbox,
 )
-from ai_foundations.grading.nbgrader.configuration import source_notebooks
-from ai_foundations.grading.nbgrader.settings import CONFIG
+from ai_foundations.grading.marking.edited_solutions import refuse_edited_solutions
 from ai_foundations.grading.results import Result
 from ai_foundations.grading.sandbox.pool import Limits
 from ai_foundations.grading.submissions import Identity, Submission, Upload, open_files
-from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import write_atomically
 
 _SETTINGS = "settings.json"
@@ -38,7 +37,7 @@ _SETUP = """\
 #!/usr/bin/env bash
 set -euo pipefail
 # The grader is in this zip. NumPy is for students who use it in an answer.
-python3 -m pip install "beautifulsoup4>=4.13" "ipython>=7.34" numpy
+python3 -m pip install "beautifulsoup4>=4.13" "ipython>=7.34" msgspec numpy
 """
 _TORCH_SETUP = """\
 # PyTorch's own index has the build for CPUs, which is gigabytes smaller than the default.
@@ -59,13 +58,16 @@ exec python3 -m ai_foundations.grading.gradescope "$root"
 """
 
 
-def course_assignment(folder: Path, lab: Lab) -> Assignment:
-    """The lab as an nbgrader course has it in `source/`."""
-    if not (folder / CONFIG).is_file():
-        raise InputError(
-            f"{folder} is not an nbgrader course. Make one with `ai-foundations course init`."
-        )
-    return Assignment.of_source(lab, source_notebooks(folder, [lab])[lab])
+@dataclass(frozen=True)
+class _AutograderSettings:
+    """What an autograder needs of an `Assignment`, with the seed of its hidden inputs."""
+
+    lab: int
+    seed: str
+    cells: tuple[GradedCell, ...]
+    locked: Mapping[str, str]
+    files: Mapping[str, bytes]
+    secret_files: Sequence[str]
 
 
 def autograder_zip(assignment: Assignment, seed: str | None = None) -> bytes:
@@ -73,18 +75,23 @@ def autograder_zip(assignment: Assignment, seed: str | None = None) -> bytes:
 
     The instructor's notebook is left out. Their files in `content/` go in, to mark by.
     """
-    settings = {
-        "lab": assignment.lab.number,
-        "seed": seed or secrets.token_hex(8),
-        "cells": [asdict(cell) for cell in assignment.cells],
-        "locked": assignment.locked,
-        "headings": assignment.headings,
-        "files": {name: b64encode(data).decode() for name, data in assignment.files.items()},
-    }
-    setup = _SETUP + _TORCH_SETUP * assignment.lab.needs_torch
+    refuse_edited_solutions(assignment)
+    settings = _AutograderSettings(
+        assignment.lab.number,
+        seed or secrets.token_hex(8),
+        assignment.cells,
+        assignment.locked,
+        assignment.files,
+        assignment.secret_files,
+    )
+    setup = _SETUP + _TORCH_SETUP if assignment.lab.needs_torch else _SETUP
     if others := " ".join(name for name in assignment.lab.libraries if name != "torch"):
         setup += f"python3 -m pip install {others}\n"
-    texts = {"setup.sh": setup, "run_autograder": _RUN, _SETTINGS: json.dumps(settings)}
+    texts = {
+        "setup.sh": setup,
+        "run_autograder": _RUN,
+        _SETTINGS: msgspec.json.encode(settings).decode(),
+    }
     archive = io.BytesIO(package_zip(assignment.lab, leave_out=("cli",)))
     with zipfile.ZipFile(archive, "a") as zipped:
         for name, text in texts.items():
@@ -96,34 +103,38 @@ def autograder_zip(assignment: Assignment, seed: str | None = None) -> bytes:
 
 
 def run(root: Path) -> None:
-    settings = json.loads((root / "source" / _SETTINGS).read_bytes())
-    assignment = Assignment(
-        find_lab(settings["lab"]),
-        tuple(GradedCell(**cell) for cell in settings["cells"]),
-        settings["locked"],
-        {name: b64decode(text) for name, text in settings["files"].items()},
-        settings["headings"],
+    path = root / "source" / _SETTINGS
+    settings = msgspec.json.decode(path.read_bytes(), type=_AutograderSettings)
+    assignment = replace(
+        Assignment.of_lab(find_lab(settings.lab)),
+        cells=settings.cells,
+        locked=settings.locked,
+        files=settings.files,
+        secret_files=settings.secret_files,
     )
     limits = Limits() if assignment.lab.needs_torch else _LIMITS
     with (
         open_files(root / "submission") as entries,
-        open_sandbox(limits, [root / "results", root / "submission"]) as sandbox,
+        open_sandbox(limits, [root / "results", root / "submission"], [path]) as sandbox,
     ):
         uploads = [Upload(entry) for entry in entries if entry.source]
         submission = Submission("", Identity(""), uploads)
-        marker = Marker(assignment, sandbox, settings["seed"])
-        result = grade_submission(submission, marker)
+        marker = Marker(assignment, sandbox, settings.seed)
+        result, _ = grade_submission(submission, marker)
     write_atomically(root / "results" / "results.json", json.dumps(_results(result), indent=1))
 
 
 def _results(result: Result) -> dict[str, Any]:
     """Gradescope has no empty score, so an unreadable file gets 0 and is told what to do."""
-    output = f"Marked {result.file}. {result.remarks}"
+    reasons = " ".join(doubt.reason for doubt in result.open_doubts)
+    output = f"Marked {result.file}. {' '.join(result.notes)}"
     if not result.marks:
-        output = f"Nothing could be marked. {result.remarks} Upload the lab's .ipynb file again."
+        output = f"Nothing could be marked. {reasons} Upload the lab's .ipynb file again."
+    elif reasons:
+        output += f"\nThis score may not be right: {reasons} Upload it again, or ask for a regrade."
     tests = [
         {
-            "name": mark.exercise,
+            "name": mark.name,
             "score": mark.score,
             "max_score": mark.worth,
             "status": "passed" if mark.passed else "failed",
@@ -132,6 +143,7 @@ def _results(result: Result) -> dict[str, Any]:
             "visibility": "visible",
         }
         for mark in result.marks
+        if mark.verdict is not None
     ]
     summary = {"output": output.strip(), "output_format": "text", "visibility": "visible"}
     return {"score": result.score or 0, **summary, "tests": tests}

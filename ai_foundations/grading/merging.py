@@ -1,123 +1,152 @@
-"""Merges a run's rows with those of earlier runs, and notes identical files."""
+"""Merges a run's results with those of earlier runs, and releases what the instructor accepts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from ai_foundations.display.numbers import counted
 from ai_foundations.grading.cohort import Cohort
-from ai_foundations.grading.results import Row, points
-from ai_foundations.grading.summary import Summary
-
-_MOST_NAMED = 5
+from ai_foundations.grading.results import Result, points, some
+from ai_foundations.utils.errors import InputError, did_you_mean
 
 
-def _some(names: Sequence[str], count: int) -> str:
-    """The first few of `count` names."""
-    more = f" and {count - _MOST_NAMED} more" if count > _MOST_NAMED else ""
-    return "; ".join(names[:_MOST_NAMED]) + more
+@dataclass
+class Notices:
+    """What a run has to tell the instructor. `remarks` inform, and `warnings` must be read."""
+
+    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Merge:
-    """A run's rows. `kept` are an earlier run's, and `held` those that refused an older file."""
+    """A run's results. `kept` are an earlier run's, and `passed_over` those that refused a file."""
 
     cohort: Cohort
-    kept: list[Row]
-    fresh: list[Row] = field(default_factory=list)
-    held: list[Row] = field(default_factory=list)
+    kept: list[Result]
+    fresh: list[Result] = field(default_factory=list)
+    passed_over: list[Result] = field(default_factory=list)
 
-    @property
-    def rows(self) -> list[Row]:
-        rows = [*self.fresh, *self.kept, *self.held]
-        return sorted(rows, key=lambda row: (row.student.casefold(), row.student))
-
-    def keeps_earlier(self, student: str, file: str, digest: str, is_named: bool) -> bool:
-        """Keeps the student's earlier row, if they have no file today or only a superseded one.
+    def keeps_earlier(self, result: Result, is_named: bool) -> bool:
+        """Keeps the student's earlier result, if they have no file today or only a superseded one.
 
         `is_named` says that the instructor asked for this very file, which then counts again.
         """
-        if not (before := self.cohort.replaced.get(student)):
+        if not (before := self.cohort.replaced.get(result.student)):
             return False
-        is_superseded = not {digest, file}.isdisjoint(before.superseded) and not is_named
-        if file and not is_superseded:
+        is_superseded = not {result.digest, result.file}.isdisjoint(before.superseded)
+        if result.file and (is_named or not is_superseded):
             return False
-        (self.held if file else self.kept).append(replace(before, student=student))
+        before = replace(before, student=result.student)
+        (self.passed_over if result.file else self.kept).append(before)
         return True
 
-    def add(self, row: Row) -> None:
-        """Adds a row of this run, which remembers every file that it replaces."""
-        if before := self.cohort.replaced.get(row.student):
+    def add(self, result: Result) -> None:
+        """Adds a result of this run. It remembers the files that it replaces, and `accepted`."""
+        if before := self.cohort.replaced.get(result.student):
             files = (*before.superseded, before.digest or before.file)
-            older = (each for each in files if each not in {"", row.digest, row.file})
-            row = replace(row, superseded=tuple(older))
-        self.fresh.append(row)
+            older = tuple(each for each in files if each not in {"", result.digest, result.file})
+            accepted = before.accepted if before.digest == result.digest else ()
+            result = replace(result, superseded=older, accepted=accepted)
+        self.fresh.append(result)
 
 
-def say_what_changed(merge: Merge, summary: Summary) -> None:
+def students_named(names: Iterable[str], cohort: Cohort) -> set[str]:
+    """The students that `--accept` names: as the report does, or by an id on the class list."""
+    known: dict[str, set[str]] = defaultdict(set)
+    everyone = {each.student: each.identity for each in cohort.submissions}
+    everyone |= {each.student: each.identity for each in cohort.kept}
+    for student, who in everyone.items():
+        person = cohort.people.get(student)
+        aliases = (person.identity.name, *person.aliases) if person else ()
+        for alias in filter(None, (student, who.name, who.lms_id, *aliases)):
+            known[alias.casefold()].add(student)
+    students = set()
+    for name in names:
+        found = {name} if name in everyone else known[name.strip().casefold()]
+        if len(found) > 1:
+            raise InputError(f"--accept {name!r} could be {some(sorted(found))}. Name one of them.")
+        if not found:
+            raise InputError(
+                f"--accept names {name!r}, who is not among these students."
+                f"{did_you_mean(name, everyone)} Give the name that the report shows, in quotes."
+            )
+        students |= found
+    return students
+
+
+def accepted(result: Result, notices: Notices) -> Result:
+    """The result, with every doubt that it has today set aside."""
+    if result.score is not None:
+        reasons = (doubt.reason for doubt in result.open_doubts)
+        result = replace(result, accepted=(*result.accepted, *reasons))
+    if result.status == "graded":
+        notices.remarks.append(f"Accepted: {result.student}, with {points(result.score)}.")
+    else:
+        notices.warnings.append(
+            f"{result.student} has no final score to accept. {result.remarks}".strip()
+        )
+    return result
+
+
+def say_what_changed(merge: Merge, notices: Notices) -> None:
     earlier, changes, lowered = merge.cohort.replaced, [], []
-    for row in merge.fresh:
-        before = earlier.get(row.student)
-        if before and before.score is not None and points(before.score) != points(row.score):
-            line = f"  {row.student}: {points(before.score)} to {points(row.score) or 'no score'}"
-            changes.append(line)
-            is_another_file = (before.digest or before.file) in row.superseded
-            if is_another_file and (row.score is None or row.score < before.score):
-                lowered.append(f"{line}, with {row.file} in place of {before.file}")
-    if marked := [row for row in (*merge.kept, *merge.held) if row.file]:
-        summary.remarks.append(
+    for result in merge.fresh:
+        before = earlier.get(result.student)
+        if before and before.score is not None and points(before.score) != points(result.score):
+            now = points(result.score) or "no score"
+            changes.append(line := f"  {result.student}: {points(before.score)} to {now}")
+            is_another_file = (before.digest or before.file) in result.superseded
+            if is_another_file and (result.score is None or result.score < before.score):
+                lowered.append(f"{line}, with {result.file} in place of {before.file}")
+    if marked := [result for result in (*merge.kept, *merge.passed_over) if result.file]:
+        notices.remarks.append(
             f"The earlier results of {counted(len(marked), 'student')} are kept."
         )
-        if added := [row.student for row in merge.fresh if row.file and row.student not in earlier]:
-            summary.remarks.append(f"New since the last run: {_some(added, len(added))}.")
+        if added := [r.student for r in merge.fresh if r.file and r.student not in earlier]:
+            notices.remarks.append(f"New since the last run: {some(added)}.")
     if changes:
-        summary.remarks.append("\n".join(["Changed since the last run:", *changes]))
+        notices.remarks.append("\n".join(["Changed since the last run:", *changes]))
     if lowered:
-        summary.warnings.append("\n".join(["Another file now counts, and scores less:", *lowered]))
-    if merge.held:
+        notices.warnings.append("\n".join(["Another file now counts, and scores less:", *lowered]))
+    if merge.passed_over:
         heading = (
             "These students' files were passed over, because a later run replaced them. To go back "
             "to one, grade that file by itself. What still counts:"
         )
-        summary.warnings.append(_with_files(heading, merge.held))
+        lines = (f"  {result.student}: {result.file}" for result in merge.passed_over)
+        notices.warnings.append("\n".join([heading, *lines]))
 
 
-def out_of_date(merge: Merge, has_changed: Callable[[Row], bool], summary: Summary) -> list[Row]:
-    """The earlier rows that the lab's points, or `has_changed`, say must be marked again."""
-    total = points(sum(summary.worth.values()))
-    earlier = (row for row in (*merge.kept, *merge.held) if row.file)
-    stale = [row for row in earlier if points(row.max_score) != total or has_changed(row)]
-    if stale:
-        heading = (
-            "The points, marks or penalty have changed since these files were graded, so no import "
-            "file has their scores. Grade these files again, into the same --out:"
-        )
-        summary.warnings.append(_with_files(heading, stale))
-    return stale
+def is_out_of_date(result: Result, worth: Mapping[str, float]) -> bool:
+    """Whether an earlier result was marked out of other points than the lab now has."""
+    then = {mark.name: mark.worth for mark in result.marks}
+    if result.has_messages and then:
+        return then != dict(worth)
+    return bool(result.file and then) and points(result.max_score) != points(sum(worth.values()))
 
 
-def _with_files(heading: str, rows: Sequence[Row]) -> str:
-    return "\n".join([heading, *(f"  {row.student}: {row.file}" for row in rows)])
-
-
-def with_identical_files_noted(rows: Sequence[Row], summary: Summary) -> list[Row]:
-    """The rows, with a note on each copied file. A group's shared file is not a copy."""
+def with_identical_files_noted(results: Sequence[Result], notices: Notices) -> list[Result]:
+    """The results, with a note on each copied file. A group's shared file is not a copy."""
     sharing: dict[str, dict[str, None]] = defaultdict(dict)
-    for row in rows:
-        if row.is_attempted:
-            sharing[row.digest][row.identity.group or row.student] = None
+    for result in results:
+        if result.is_attempted:
+            sharing[result.digest][result.identity.group or result.student] = None
     shared = {digest: list(who) for digest, who in sharing.items() if digest and len(who) > 1}
-    noted = []
-    for row in rows:
-        if who := shared.get(row.digest):
-            own = row.identity.group or row.student
-            others = [name for name in who[: _MOST_NAMED + 1] if name != own]
-            note = f"The file is identical to that of {_some(others, len(who) - 1)}."
-            row = replace(row, notes=(*row.notes, note))
-        noted.append(row)
     if shared:
-        summary.remarks.append(
+        notices.remarks.append(
             f"{sum(map(len, shared.values()))} files are identical to another student's. "
             "Each has a note."
         )
-    return noted
+    return [_noted(result, shared.get(result.digest, ())) for result in results]
+
+
+def _noted(result: Result, sharers: Collection[str]) -> Result:
+    if not sharers:
+        return result
+    own = result.identity.group or result.student
+    named = [name for name in islice(sharers, 6) if name != own][:5]
+    more = f" and {len(sharers) - 1 - len(named)} more" if len(sharers) > 6 else ""
+    note = f"The file is identical to that of {'; '.join(named)}{more}."
+    return replace(result, notes=(*result.notes, note))

@@ -25,8 +25,12 @@ class Checked:
     marks: tuple[Mark, ...]
 
     @property
+    def verdicts(self) -> dict[str, Verdict]:
+        return {mark.name: mark.verdict for mark in self.marks if mark.verdict is not None}
+
+    @property
     def progress(self) -> Progress:
-        return Progress(self.lab, {mark.exercise: mark.verdict for mark in self.marks})
+        return Progress(self.lab, self.verdicts)
 
     @property
     def passed(self) -> int:
@@ -71,8 +75,10 @@ def _marks(notebook: Notebook, lab: Lab, sandbox: Sandbox) -> tuple[Mark, ...]:
     assignment = Assignment.of_lab(lab)
     if lab.needs_torch and assignment.is_untouched(notebook.cells):
         worth = assignment.worth.items()
-        return tuple(Mark(Verdict(n, Status.NOT_ATTEMPTED, "not attempted"), w) for n, w in worth)
+        return tuple(
+            Mark.of(Verdict(n, Status.NOT_ATTEMPTED, "not attempted"), w) for n, w in worth
+        )
     if not lab.can_run:
         install = " ".join(["pip install", *lab.libraries])
         raise Unreadable(f"can be checked only with PyTorch. Run `{install}`")
-    return Marker(assignment, sandbox, _NOTEBOOK_SEED).mark(notebook)
+    return Marker(assignment, sandbox, public_seed=_NOTEBOOK_SEED).mark(notebook)

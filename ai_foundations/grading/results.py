@@ -1,7 +1,11 @@
-"""What grading finds: a mark for each exercise and a result for each student."""
+"""What grading finds: a mark for each graded cell, a result for each student, and any doubts.
+
+A doubt is the one way to say that a score rests on a guess. A result with an open doubt has the
+status `review`, and only a result with the status `graded` is imported.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,165 +13,158 @@ from ai_foundations import __version__
 from ai_foundations.feedback import Status, Verdict
 from ai_foundations.grading.submissions import Identity
 
-RowStatus = Literal["graded", "review", "unreadable", "missing"]
+ResultStatus = Literal["graded", "review", "unreadable", "missing"]
+# What the instructor was looking at when they gave a mark by hand.
+MarkedOn = Literal["this file", "an earlier file", "an earlier answer"]
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Why a score may be wrong. The student may read `reason`, and only the instructor `evidence`.
+
+    So anything that a student's code said while it ran belongs in the evidence.
+    """
+
+    reason: str
+    evidence: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.evidence}".strip()
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """The verdict on one answer, and its `code`. `reason` asks for a review; `note` informs."""
-
-    verdict: Verdict
-    worth: float
-    code: str = ""
-    reason: str = ""
-    note: str = ""
-    partial: float = 0  # what an instructor's test gave an answer that did not pass
-
-    @property
-    def exercise(self) -> str:
-        return self.verdict.exercise
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict.passed
-
-    @property
-    def score(self) -> float:
-        return self.worth if self.passed else self.partial
-
-
-@dataclass(frozen=True, slots=True)
-class CellScore:
-    """A graded cell as a course's gradebook has it. `score` is None until it has a mark."""
+    """One graded cell. `automatic` is None where only the instructor can mark it."""
 
     name: str
     worth: float
-    score: float | None
-    is_manual: bool = False
-    extra_credit: float = 0  # which `score` includes
+    automatic: float | None = None
+    verdict: Verdict | None = None
+    code: str = ""
+    doubt: Doubt | None = None
+    note: str = ""
+    manual: float | None = None
+    marked_on: MarkedOn = "this file"
+    extra_credit: float = 0
+    comment: str = ""
 
+    @classmethod
+    def of(cls, verdict: Verdict, worth: float, code: str = "") -> "Mark":
+        """Full points for a verdict that passes, and none for any other."""
+        return cls(verdict.exercise, worth, worth if verdict.passed else 0, verdict, code)
 
-@dataclass(frozen=True, slots=True)
-class GradebookEntry:
-    """A student's scores, comments (by cell) and late penalty in an nbgrader gradebook."""
+    @property
+    def passed(self) -> bool:
+        return self.verdict is not None and self.verdict.passed
 
-    parts: tuple[CellScore, ...]
-    comments: tuple[tuple[str, str], ...] = ()
-    late_penalty: float = 0
-    extended_to: str = ""
-    student_id: str = ""
+    @property
+    def is_attempted(self) -> bool:
+        return self.verdict is not None and self.verdict.status is not Status.NOT_ATTEMPTED
+
+    @property
+    def score(self) -> float | None:
+        given = self.automatic if self.manual is None else self.manual
+        return None if given is None else given + self.extra_credit
+
+    @property
+    def open_doubt(self) -> Doubt | None:
+        """A mark by hand settles a doubt, if it was given for this answer. A bonus has none."""
+        if self.manual is None:
+            return self.doubt if self.worth else None
+        if self.marked_on == "an earlier answer":
+            return Doubt(f"The answer to {self.name} has changed since it was marked by hand.")
+        return None
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One student's work. `reasons` make a scored row `review`, and `notes` only inform."""
+    """One student's work. `doubts` are about all of it, and `notes` only inform."""
 
     student: str
     identity: Identity
     marks: tuple[Mark, ...] = ()
-    file: str = ""
-    late: bool = False
-    handed_in: str = ""  # the time that nbgrader recorded, if it collected the work
-    reasons: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    accepted: tuple[str, ...] = ()  # the reasons that the instructor has set aside, for this file
     notes: tuple[str, ...] = ()
-    added_cells: tuple[tuple[str, str], ...] = ()  # answers to the instructor's questions, by id
-    gradebook_entry: GradebookEntry | None = None
-
-    @property
-    def parts(self) -> tuple[CellScore, ...]:
-        if self.gradebook_entry:
-            return self.gradebook_entry.parts
-        return tuple(CellScore(mark.exercise, mark.worth, mark.score) for mark in self.marks)
-
-    @property
-    def score(self) -> float | None:
-        scores = [part.score for part in self.parts if part.score is not None]
-        penalty = self.gradebook_entry.late_penalty if self.gradebook_entry else 0
-        return max(sum(scores) - penalty, 0) if scores else None
-
-    @property
-    def waiting(self) -> tuple[str, ...]:
-        """The parts that a score still lacks."""
-        unmarked = (part.name for part in self.parts if part.score is None and part.worth)
-        return () if self.score is None else tuple(unmarked)
-
-    @property
-    def status(self) -> RowStatus:
-        if self.score is None:
-            return "unreadable" if self.file else "missing"
-        return "review" if self.reasons or self.waiting else "graded"
-
-    @property
-    def remarks(self) -> str:
-        return " ".join((*self.reasons, *self.notes))
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """A result without its code and messages, as the results folder keeps it between runs."""
-
-    student: str
-    identity: Identity
-    status: RowStatus
-    score: float | None
-    max_score: float
-    scores: Mapping[str, float | None]
-    version: str  # of the package that marked it
-    outcomes: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # status and cause
-    to_revisit: tuple[str, ...] = ()
-    waiting: tuple[str, ...] = ()
-    comments: tuple[str, ...] = ()
-    late: bool = False
-    late_penalty: float = 0
     file: str = ""
-    page: str = ""
-    reasons: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
     digest: str = ""  # of the file
     origin: str = ""  # of the file, as `Entry` has it
     superseded: tuple[str, ...] = ()  # each file that a later one replaced: its digest, or its path
+    late: bool = False
+    handed_in: str = ""  # the time that nbgrader recorded, if it collected the work
+    late_penalty: float = 0
+    extended_to: str = ""
     gradebook_id: str = ""
-
-    @classmethod
-    def of(cls, result: Result, max_score: float) -> "Row":
-        gradebook_entry, parts = result.gradebook_entry or GradebookEntry(()), result.parts
-        return cls(
-            result.student,
-            result.identity,
-            result.status,
-            result.score,
-            max_score,
-            {part.name: part.score for part in parts},
-            __version__,
-            outcomes={m.exercise: (m.verdict.status.name, m.verdict.cause) for m in result.marks},
-            to_revisit=tuple(p.name for p in parts if p.score is not None and p.score < p.worth),
-            waiting=result.waiting,
-            comments=tuple(f"{name}: {text}" for name, text in gradebook_entry.comments),
-            late=result.late,
-            late_penalty=gradebook_entry.late_penalty,
-            file=result.file,
-            reasons=result.reasons,
-            notes=result.notes,
-            gradebook_id=gradebook_entry.student_id,
-        )
+    address: str = ""  # on the class list
+    page: str = ""
+    version: str = __version__  # of the package that marked it
+    # Releases before 2.0.0 saved no messages, so their pages cannot be made again.
+    has_messages: bool = True
+    # An earlier run's result that the course has left behind. Only grading it again releases it.
+    is_stale: bool = field(default=False, compare=False)
 
     @property
-    def has_a_result(self) -> bool:
-        """It may be a score that the instructor typed into the table."""
+    def score(self) -> float | None:
+        scores = [mark.score for mark in self.marks if mark.score is not None]
+        return max(sum(scores) - self.late_penalty, 0) if scores else None
+
+    @property
+    def max_score(self) -> float:
+        return sum(mark.worth for mark in self.marks)
+
+    @property
+    def waiting(self) -> list[str]:
+        """The parts that a score still lacks."""
+        unmarked = [mark.name for mark in self.marks if mark.score is None and mark.worth]
+        return [] if self.score is None else unmarked
+
+    @property
+    def open_doubts(self) -> list[Doubt]:
+        return [doubt for doubt in self._unsettled() if doubt.reason not in self.accepted]
+
+    def _unsettled(self) -> Iterator[Doubt]:
+        # Marking a written answer is routine, and says nothing about the rest of the work.
+        is_overruled = any(
+            mark.manual is not None and mark.marked_on == "this file" and self._is_checked(mark)
+            for mark in self.marks
+        )
+        if not is_overruled:
+            yield from self.doubts
+        yield from dict.fromkeys(mark.open_doubt for mark in self.marks if mark.open_doubt)
+
+    def _is_checked(self, mark: Mark) -> bool:
+        """Whether the grader marks this cell. It marked none of a file that it could not read."""
+        return mark.verdict is not None or all(each.verdict is None for each in self.marks)
+
+    @property
+    def status(self) -> ResultStatus:
+        if self.score is None:
+            return "unreadable" if self.file else "missing"
+        return "review" if self.open_doubts or self.waiting or self.is_stale else "graded"
+
+    @property
+    def is_handed_in(self) -> bool:
+        """Whether there is a file, or a score that the instructor typed into the table."""
         return bool(self.file) or self.score is not None
 
     @property
     def is_attempted(self) -> bool:
-        return any(status != Status.NOT_ATTEMPTED.name for status, _ in self.outcomes.values())
+        return any(mark.is_attempted for mark in self.marks)
 
     @property
-    def needs_review(self) -> bool:
-        return bool(self.file and self.reasons)
+    def needs_a_look(self) -> bool:
+        return self.is_handed_in and bool(self.open_doubts or self.is_stale)
 
     @property
     def remarks(self) -> str:
-        waits = f"Not final: it waits for your mark on {', '.join(self.waiting)}."
-        return " ".join((*[waits] * bool(self.waiting), *self.reasons, *self.notes))
+        """All that there is to tell the instructor."""
+        said = [*map(str, self.open_doubts)]
+        if self.is_stale:
+            said.insert(0, "Out of date: the course has changed, so grade this file again.")
+        if self.waiting:
+            said.insert(0, f"Not final: it waits for your mark on {', '.join(self.waiting)}.")
+        said += [f"You accepted: {reason}" for reason in self.accepted]
+        return " ".join([*said, *(mark.note for mark in self.marks if mark.note), *self.notes])
 
 
 def points(value: float | None) -> str:
@@ -178,3 +175,9 @@ def points(value: float | None) -> str:
 def printable(text: str) -> str:
     """Students' text without the control characters that would drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return "; ".join(names[:most]) + more

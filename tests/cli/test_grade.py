@@ -35,8 +35,8 @@ def test_a_terminal_is_shown_a_progress_bar(tmp_path, monkeypatch):
     [
         ("absent --lab 1 --out out", "does not exist"),
         ("class/empty --lab 1 --out out", "holds no files"),
-        ("cut.zip --lab 1 --out out", "not a whole zip"),
-        ("class.tar.gz --lab 1 --out out", "Unpack it"),
+        ("cut.zip --lab 1 --out out", "not a whole archive"),
+        ("class.7z --lab 1 --out out", "Unpack it"),
         ("class --lab 99 --out out", "no lab 99"),
         ("class --lab 1 --out cut.zip", "is a file"),
         ("class --lab 1 --out cut.zip/out", "Cannot use"),
@@ -46,7 +46,7 @@ def test_a_terminal_is_shown_a_progress_bar(tmp_path, monkeypatch):
     ],
 )
 def test_bad_input_is_refused_and_nothing_is_written(arguments, words, tmp_path, monkeypatch):
-    files = {"class/mina.ipynb": Work(), "cut.zip": "PK\x03\x04", "class.tar.gz": "x"}
+    files = {"class/mina.ipynb": Work(), "cut.zip": "PK\x03\x04", "class.7z": "x"}
     monkeypatch.chdir(write_folder(tmp_path, files))
     (tmp_path / "class" / "empty").mkdir()
     before = snapshot(tmp_path)

@@ -1,6 +1,7 @@
 """Made-up submissions of lab 1, and a way to grade them as an instructor does."""
 
 import csv
+import io
 import json
 import tarfile
 import zipfile
@@ -137,6 +138,16 @@ def write_zip(path, files):
     return path
 
 
+def tarred(files):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(as_bytes(content))
+            archive.addfile(member, io.BytesIO(as_bytes(content)))
+    return data.getvalue()
+
+
 def run(*arguments):
     return CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
 
@@ -171,12 +182,12 @@ def marks(row):
 
 
 @cache
-def _release_1_0_0():
-    with tarfile.open(Path(__file__).parents[1] / "releases" / "1.0.0.tar.xz") as archive:
+def _solved_labs(release):
+    with tarfile.open(Path(__file__).parents[1] / "releases" / f"{release}.tar.xz") as archive:
         solved = (each for each in archive if "solved/lab" in each.name)
         return {Path(each.name).stem: archive.extractfile(each).read().decode() for each in solved}
 
 
-def of_release_1_0_0(lab):
+def of_release(release, lab):
     """A solved lab as that release wrote it."""
-    return Work(text=_release_1_0_0()[find_lab(lab).stem])
+    return Work(text=_solved_labs(release)[find_lab(lab).stem])

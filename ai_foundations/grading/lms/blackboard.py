@@ -10,6 +10,7 @@ from ai_foundations.grading.lms.interface import (
     LabColumn,
     Lms,
     find_column,
+    no_column,
     seconds,
 )
 from ai_foundations.grading.lms.people import Person, naming_columns, people_in
@@ -31,20 +32,23 @@ class Blackboard(Lms):
         # A stem is `<title>_<username>`, and both may hold underscores. A receipt spells out the
         # username; without one, the title is what all the stems share.
         shared = os.path.commonprefix([match["stem"] for match in matches])  # noqa: RUF071
-        usernames = {match["stem"]: match["stem"][shared.rfind("_") + 1 :] for match in matches}
+        start = shared.rfind("_") + 1
+        # The shared part may reach into the usernames, as it does where there is only one.
+        readings = {match["stem"]: _endings(match["stem"], start) for match in matches}
         for match in matches:
             if match["file"] == ".txt" and (receipt := names[match.string]):
                 with suppress(Unreadable):
                     stated = re.match(r".*\((.+)\)", decode(receipt.read())[:300])
                     if stated and match["stem"].endswith(f"_{stated[1]}"):
-                        usernames[match["stem"]] = stated[1]
+                        readings[match["stem"]] = [stated[1]]
         return {
             match.string: Label(
-                Identity(usernames[match["stem"]], self.name, usernames[match["stem"]]),
+                Identity(username, self.name, username, other_ids=tuple(others)),
                 attempt=seconds(*map(int, match["time"].split("-"))),
                 is_receipt=match["file"] == ".txt",
             )
             for match in matches
+            for username, *others in [readings[match["stem"]]]
         }
 
     def exported(self, table: Table) -> bool:
@@ -54,9 +58,14 @@ class Blackboard(Lms):
         return people_in(table, self.name, table.column("username"))
 
     def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
-        found = find_column(table, wanted, _DECORATION, required=True)
-        assert found is not None
+        if (found := find_column(table, wanted, _DECORATION)) is None:
+            raise no_column(wanted)
         details, stated = naming_columns(table), _MAXIMUM.search(table.header[found])
         return ImportTemplate(
             table.only([*details, found]), len(details), number(stated[1] if stated else "")
         )
+
+
+def _endings(stem: str, start: int) -> list[str]:
+    """What follows `start`, and then what follows each underscore before it."""
+    return [stem[start:], *(stem[at + 1 :] for at in range(start - 1) if stem[at] == "_")]

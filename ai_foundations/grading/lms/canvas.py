@@ -1,7 +1,10 @@
-"""Canvas: a flat zip of `okaformina_48213_9917345_lab01.ipynb`, and the gradebook's export."""
+"""Canvas: a flat zip of `okaformina_48213_9917345_lab01.ipynb`, and the gradebook's export.
+
+A download holds only each student's latest attempt, so the files' ids put nothing in order.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ai_foundations.grading.lms.interface import ImportTemplate, LabColumn, Lms, find_column
 from ai_foundations.grading.lms.people import Person, people_in
@@ -43,7 +46,6 @@ class Canvas(Lms):
         return {
             match.string: Label(
                 Identity(_name(match), self.name, match["id"]),
-                attempt=int(match["file"] or 0),
                 late=bool(match["late"]),
             )
             for match in matches
@@ -60,25 +62,17 @@ class Canvas(Lms):
             if person.identity.lms_id and person.identity.name.lower() not in _NOT_STUDENTS
         ]
 
-    def implied(self, students: Sequence[Identity]) -> Table | None:
-        rows = tuple((s.name, s.lms_id, "", "", "") for s in students if s.lms_id.isdigit())
-        return Table(("Student", "ID", "SIS User ID", "SIS Login ID", "Section"), rows)
-
     def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
         details = table.columns(*_DETAILS)
         found = find_column(table, wanted, _DECORATION)
-        out_of: float | None = None
+        out_of: float | None = wanted.max_score
+        advice = "The export has no such assignment, so Canvas will offer to create it."
         if found is not None:
             possible = [row for row in table.rows if "points possible" in map(str.lower, row)]
-            out_of = number(possible[0][found]) if possible else None
-        elif any(map(_DECORATION.search, table.header)):  # so Canvas has no such assignment
-            out_of = wanted.max_score
-        stated = wanted.max_score if found is None else out_of
-        top = ("Points Possible", *[""] * (len(details) - 1), points(stated))
-        narrow = table.only([*details, wanted.name if found is None else found])
-        is_new = found is None and out_of
-        advice = "The export has no such assignment, so Canvas will offer to create it."
-        return ImportTemplate(narrow, len(details), out_of, (top,), advice=advice if is_new else "")
+            out_of, advice = number(possible[0][found]) if possible else None, ""
+        top = ("Points Possible", *[""] * (len(details) - 1), points(out_of))
+        narrow = table.only([*details, wanted.title or "" if found is None else found])
+        return ImportTemplate(narrow, len(details), out_of, (top,), advice=advice)
 
 
 def _name(match: re.Match[str]) -> str:

@@ -8,22 +8,26 @@ from datetime import datetime, timezone
 
 from ai_foundations.grading.lms.people import Person, people_in
 from ai_foundations.grading.lms.tables import Table
-from ai_foundations.grading.results import Row
+from ai_foundations.grading.results import Result, some
 from ai_foundations.grading.submissions import Entry, Identity, Label
-from ai_foundations.utils.errors import InputError, did_you_mean
+from ai_foundations.utils.errors import InputError
+
+
+class NoColumn(InputError):
+    """The export has no column that is known to be the lab's."""
 
 
 @dataclass(frozen=True)
 class LabColumn:
-    """The lab whose column is looked for, under `title` if the instructor gave one."""
+    """The lab whose column is looked for, under `title` if the instructor gave one.
+
+    `names` are the lab's other exact names, such as its assignment's in the course.
+    """
 
     lab: int
     max_score: float
     title: str | None = None
-
-    @property
-    def name(self) -> str:
-        return self.title or f"Lab {self.lab}"
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Lms(ABC):
 
     name: str
     byte_order_mark = ""  # for its import file
+    keeps_ids = True  # a student has one id for every assignment
     shortens_names = False  # in its download, so that the class list's spelling is the better one
 
     @abstractmethod
@@ -66,19 +71,18 @@ class Lms(ABC):
         """Whether a download's id that equals this person's is indeed theirs."""
         return True
 
-    def implied(self, students: Sequence[Identity]) -> Table | None:
-        """An export built from the ids in a download, or None if this LMS needs a real one."""
-        return None
-
-    def other_files(self, rows: Sequence[Row], page: Callable[[Row], bytes]) -> dict[str, bytes]:
+    def other_files(
+        self, results: Sequence[Result], page: Callable[[Result], bytes]
+    ) -> dict[str, bytes]:
         """Anything else to upload, by file name, for students who have a feedback page."""
         return {}
 
 
-def find_column(
-    table: Table, wanted: LabColumn, decoration: re.Pattern[str], required: bool = False
-) -> int | None:
-    """The lab's column. `decoration` is what the LMS adds to an assignment's title in a header."""
+def find_column(table: Table, wanted: LabColumn, decoration: re.Pattern[str]) -> int | None:
+    """The lab's column, or None if the instructor named one and the export has none at all.
+
+    `decoration` is what the LMS adds to an assignment's title in a header.
+    """
     titles = {
         index: decoration.sub("", header)
         for index, header in enumerate(table.header)
@@ -89,30 +93,39 @@ def find_column(
         found = [i for i, header in enumerate(table.header) if _squeezed(header) == title]
         found = found or [i for i, name in titles.items() if _squeezed(name) == title]
     else:
-        numbered = re.compile(rf"(?i)(?<![a-z])lab[ _#-]*0*{wanted.lab}(?!\.?\d)")
-        found = [i for i, name in titles.items() if numbered.search(name)]
-        found = found or [i for i, name in enumerate(table.header) if numbered.fullmatch(name)]
+        exact = set(map(_bare, (f"Lab {wanted.lab}", *wanted.names)))
+        every = dict(enumerate(table.header)) | titles
+        found = [i for i, name in every.items() if _bare(name) in exact]
     if len(found) > 1:
         choices = ", ".join(f"'{table.header[index]}'" for index in found)
-        raise InputError(
-            f"The export has several columns for it: {choices}. Pick one with --column."
-        )
-    if not found and (required or (wanted.title and titles)):
-        raise InputError(
-            f"The export has no column called '{wanted.name}'."
-            f"{did_you_mean(wanted.title or '', titles.values())} "
-            "Give the assignment's title with --column, or create it and export again."
-        )
+        raise NoColumn(f"The export has several columns for it: {choices}. Pick one with --column.")
+    if not found and (titles or not wanted.title):
+        raise no_column(wanted, list(titles.values()))
     return found[0] if found else None
 
 
-def seconds(year: int, month: int, day: int, hour: int, minute: int, second: int = 0) -> float:
-    """A time that puts a student's attempts in order, or 0 if there is no such time."""
+def no_column(wanted: LabColumn, titles: Sequence[str] = ()) -> NoColumn:
+    has = f" It has {some([repr(title) for title in titles], 12)}." if titles else ""
+    return NoColumn(
+        f"The export has no column called '{wanted.title or f'Lab {wanted.lab}'}'.{has} "
+        "Give the assignment's title with --column, or create it and export again."
+    )
+
+
+def seconds(
+    year: int, month: int, day: int, hour: int, minute: int, second: int = 0
+) -> float | None:
+    """A time that puts a student's attempts in order, or None if there is no such time."""
     try:
         return datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
     except ValueError:
-        return 0
+        return None
 
 
 def _squeezed(title: str) -> str:
     return "".join(title.casefold().split())
+
+
+def _bare(title: str) -> tuple[str, ...]:
+    """A title's words and numbers, so that `LAB #01` equals `Lab 1` and `Lab 1.1` does not."""
+    return tuple(part.lstrip("0") for part in re.findall(r"[^\W\d_]+|\d+", title.casefold()))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ai_foundations.grading.lms.people import Person
 from ai_foundations.grading.lms.rosters import Roster
 from ai_foundations.grading.submissions import Identity
-from ai_foundations.grading.submissions.names import owner, words
+from ai_foundations.grading.submissions.names import name_keys, owner, words
 
 _Key = tuple[str, str]
 _ID_IN_A_NAME = re.compile(r"[^\W_]*\d{5}[^\W_]*")
@@ -33,21 +33,33 @@ class RosterIndex:
         """The students who match on the most reliable key that matches anyone."""
         lms = self.roster.lms
         if lms and who.lms == lms.name and self._has_ids:
-            same_id = self._index.get(("id", who.lms_id.casefold()), []) if who.lms_id else []
+            ids = filter(None, (who.lms_id, *who.other_ids))
+            same_id = (p for each in ids for p in self._index.get(("id", each.casefold()), []))
             return [person for person in same_id if lms.confirms(who, person)]
-        return next((self._index[key] for key in self._keys_to_try(who) if key in self._index), [])
+        for names in self._readings(who):
+            if found := {person: None for name in names for person in self._called(name)}:
+                return list(found)
+        return []
 
-    def _keys_to_try(self, who: Identity) -> Iterator[_Key]:
-        """From the surest evidence to the weakest: a file's name may hold the lab's too."""
-        rest = re.sub(rf"(?i){self._stem}|lab[ _-]?\d+|\(\d+\)", "", who.name)
-        names = [who.name, rest, *rest.split(" - "), *_ID_IN_A_NAME.findall(rest)]
+    def _readings(self, who: Identity) -> Iterator[list[str]]:
+        """From the surest evidence to the weakest: a file's name may hold the lab's too.
+
+        The names in one list are equally sure, so two students named there are both candidates.
+        """
+        rest = re.sub(rf"(?i){re.escape(self._stem)}|lab[ _-]?\d+|\(\d+\)", "", who.name)
+        yield [who.name]
+        yield [rest]
+        yield _ID_IN_A_NAME.findall(rest)
+        yield rest.split(" - ")
         if who.lms:  # which wrote the student's real name beside their id
-            names.append(_ID_IN_A_NAME.sub("", rest))
+            yield [_ID_IN_A_NAME.sub("", rest)]
         else:
-            names.append(owner(who.name, [self._stem]))  # without "final", "v2" or "Copy of"
-        for name in filter(None, (part.strip(" _-") for part in names)):
-            yield "alias", name.casefold()
-            yield from _name_keys(name)
+            yield [owner(who.name, [self._stem])]  # without "final", "v2" or "Copy of"
+
+    def _called(self, name: str) -> list[Person]:
+        name = name.strip(" _-")
+        keys = [("alias", name.casefold()), *_name_keys(name)] if name else []
+        return next((self._index[key] for key in keys if key in self._index), [])
 
 
 def _name_keys(name: str) -> Iterator[_Key]:
@@ -63,6 +75,4 @@ def _keys_of_person(person: Person) -> Iterator[_Key]:
         yield "alias", alias.casefold()
         yield "alias", alias.casefold().partition("@")[0]
     yield from _name_keys(person.identity.name)
-    found = words(person.identity.name)[:8]
-    for turn in range(1, len(found)):  # the family name may come first
-        yield "squeezed", "".join(found[turn:] + found[:turn])
+    yield from (("squeezed", key) for key in name_keys(person.identity.name))

@@ -11,31 +11,31 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from ai_foundations.grading.lms.interface import ImportTemplate, LabColumn, Lms, find_column
+from ai_foundations.grading.lms.interface import (
+    ImportTemplate,
+    LabColumn,
+    Lms,
+    NoColumn,
+    find_column,
+    no_column,
+)
 from ai_foundations.grading.lms.people import Person, naming_columns, people_in
 from ai_foundations.grading.lms.tables import Table, number
-from ai_foundations.grading.results import Row
+from ai_foundations.grading.results import Result
 from ai_foundations.grading.submissions import Entry, Identity, Label
 from ai_foundations.grading.submissions.names import words
-from ai_foundations.utils.errors import InputError
 
 _NAME = re.compile(r"(?P<name>.*?)(?:_(?P<id>\d+))?_assignsubmission_.+")
 _PARTICIPANT = re.compile(r"[^\W\d]\D*?(\d+)")
 _GRADE_ITEM = re.compile(r"(?i)\((Real|Percentage|Letter)\)$")
 _DECORATION = re.compile(r"(?i)^Assignment: ?(?=.*\(Real\)$)| ?\(Real\)$")
-_GROUP = re.compile(r"(team|group|groupe|gruppe|grupo|gruppo|groep|equipe|equipo)\d*")
-_IMPLIED = ("Identifier", "Full name", "Grade", "Last modified (grade)", "Feedback comments")
-_WITHOUT_WORKSHEET = (
-    "Moodle skips a student who has a grade already, unless you tick the box that allows updating "
-    "records that were modified more recently. If this is group work, do not import the file: a "
-    "group's number would be taken for a student's. Give the worksheet with --roster."
-)
 _INTO_GRADEBOOK = "Import it in the course's gradebook, and map the students by their address."
 
 
 class Moodle(Lms):
     name = "moodle"
     byte_order_mark = "\ufeff"
+    keeps_ids = False
 
     def labels(self, names: Mapping[str, Entry | None]) -> Mapping[str, Label]:
         return {
@@ -78,26 +78,21 @@ class Moodle(Lms):
         return people
 
     def confirms(self, who: Identity, person: Person) -> bool:
-        """A group's number may be a participant's too, so the names must have something in common.
+        """A group's number may be a participant's too, so one name must hold the other.
 
         Under blind marking, the name is the word for a participant.
         """
         theirs = [words(name) for name in (person.identity.name, person.aliases[-1])]
         given = words(who.name)
-        return any(set(given) & set(w) or "".join(w).startswith("".join(given)) for w in theirs)
-
-    def implied(self, students: Sequence[Identity]) -> Table | None:
-        rows = tuple(
-            (f"Participant {s.lms_id}", s.name, "", "-", "")
-            for s in students
-            if s.lms_id and not any(map(_GROUP.fullmatch, words(s.name)))
+        return any(
+            set(given) <= set(name) or set(name) <= set(given) or _starts(name, given)
+            for name in theirs
         )
-        return Table(_IMPLIED, rows)
 
     def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
         if _is_gradebook(table):
-            found = find_column(table, wanted, _DECORATION, required=True)
-            assert found is not None
+            if (found := find_column(table, wanted, _DECORATION)) is None:
+                raise no_column(wanted)
             details = naming_columns(table)
             return ImportTemplate(
                 table.only([*details, found]), len(details), None, advice=_INTO_GRADEBOOK
@@ -106,7 +101,7 @@ class Moodle(Lms):
         if wanted.title:
             grade = table.header.index(wanted.title) if wanted.title in table.header else None
         if grade is None:
-            raise InputError(
+            raise NoColumn(
                 "The grade column of the Moodle worksheet was not found. "
                 "Give its header with --column."
             )
@@ -116,15 +111,16 @@ class Moodle(Lms):
             _repeated_numbers(table).get(table.column("maximumgrade") or grade + 1),
             comments=table.column("feedbackcomments"),
             is_capped=True,
-            advice=_WITHOUT_WORKSHEET if table.header == _IMPLIED else "",
         )
 
-    def other_files(self, rows: Sequence[Row], page: Callable[[Row], bytes]) -> dict[str, bytes]:
+    def other_files(
+        self, results: Sequence[Result], page: Callable[[Result], bytes]
+    ) -> dict[str, bytes]:
         """Feedback files. A group gets one for all, so it is left out if its members' differ."""
         pages = defaultdict(set)
-        for row in rows:
-            if row.identity.lms == self.name and (folder := _folder(row)):
-                pages[folder].add(page(row))
+        for result in results:
+            if result.identity.lms == self.name and (folder := _folder(result)):
+                pages[folder].add(page(result))
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as zipped:
             for folder, (text, *others) in pages.items():
@@ -132,6 +128,10 @@ class Moodle(Lms):
                     member = zipfile.ZipInfo(f"{folder}/feedback.html")
                     zipped.writestr(member, text, zipfile.ZIP_DEFLATED)
         return {"moodle_feedback.zip": archive.getvalue()} if pages else {}
+
+
+def _starts(name: list[str], start: list[str]) -> bool:
+    return "".join(name).startswith("".join(start))
 
 
 def _is_gradebook(table: Table) -> bool:
@@ -156,9 +156,9 @@ def _repeated_numbers(table: Table) -> dict[int, float]:
     }
 
 
-def _folder(row: Row) -> str:
+def _folder(result: Result) -> str:
     """The name that the download had. With folders off, the one that every Moodle reads."""
-    who, parts = row.identity, row.file.split("/")
+    who, parts = result.identity, result.file.split("/")
     name, lms_id = who.name, who.lms_id
     if who.group:
         match = next(filter(None, map(_NAME.fullmatch, parts)), None)

@@ -8,7 +8,6 @@ from ai_foundations.grading.lms.interface import Lms
 from ai_foundations.grading.lms.people import Person, names_students, people_in, with_whole_ids
 from ai_foundations.grading.lms.systems import SYSTEMS
 from ai_foundations.grading.lms.tables import Table, read_table
-from ai_foundations.grading.submissions import Identity
 from ai_foundations.utils.errors import InputError
 
 
@@ -39,15 +38,6 @@ def read_roster(path: Path, encoding: str | None = None) -> Roster:
 def roster_of(table: Table) -> Roster:
     lms, table = _lms_of(table), with_whole_ids(table)
     return Roster(lms, table, lms.people(table) if lms else people_in(table, None))
-
-
-def implied_roster(students: Sequence[Identity]) -> Roster | None:
-    """A class list built from the ids in an LMS's download, if that LMS allows it."""
-    for lms in SYSTEMS:
-        theirs = [student for student in students if student.lms == lms.name]
-        if theirs and (table := lms.implied(theirs)):
-            return Roster(lms, table, lms.people(table))
-    return None
 
 
 def _lms_of(table: Table) -> Lms | None:

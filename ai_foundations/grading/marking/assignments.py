@@ -2,25 +2,24 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
 from ai_foundations.course.content import answers_of, notebook_path
 from ai_foundations.feedback import Lab
+from ai_foundations.grading.marking.writing import HandedOut, WritingFinder
 from ai_foundations.grading.running.notebook import Handout
 from ai_foundations.grading.running.run import WarmUp
 from ai_foundations.grading.running.statements import parse_leniently
-from ai_foundations.grading.submissions import Cell, Unreadable
+from ai_foundations.grading.submissions import Cell, Notebook, Unreadable
 from ai_foundations.grading.submissions.notebooks import parse_notebook
 from ai_foundations.utils.errors import InputError
 
 MAX_FILES_BYTES = 20 * 1024**2
 
-# The keys of the demonstrations in release 1.0.0's notebooks. Any other is run, with stub charts.
-_EARLIER_DEMONSTRATIONS = Path(__file__).with_name("earlier_demonstrations.txt")
 _TORCH_IMPORTS = """\
 import ai_foundations.measure.trial, ai_foundations.virtual.session
 import torch.utils.checkpoint
@@ -29,7 +28,24 @@ _PUBLIC_FACTS = ("name", "hints", "points", "unit", "settings", "defaults")
 _OUR_CHECK = re.compile(
     r"""feedback\.(?:require|check)\((\w+)(?:, ["']\1["'])?(?:, seed=[^()]+)?\)"""
 )
+_HIDDEN_PART = re.compile(
+    r"(?m)^.*BEGIN (HIDDEN TESTS|SOLUTION|MARK SCHEME).*(\n.*)*?(END \1.*\n?|\Z)"
+)
 _AUTOTEST = re.compile(r"(?m)^\s*###\s*(HASHED\s+)?AUTOTEST\b")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """An instructor's notebook. `markers` maps the course's own words for a hidden part to ours."""
+
+    path: Path
+    assignment: str
+    markers: Mapping[str, str] = field(default_factory=dict)
+
+    def with_usual_markers(self, text: str) -> str:
+        for theirs, usual in self.markers.items():
+            text = text.replace(theirs, usual)
+        return text
 
 
 @dataclass(frozen=True)
@@ -46,46 +62,50 @@ class GradedCell:
     source: str = ""
 
     @cached_property
-    def hidden_lines(self) -> frozenset[int]:
-        """The numbers of the lines that nbgrader takes out of the hand-out, from 1."""
-        hidden, is_hidden = set(), False
-        for number, line in enumerate(self.source.split("\n"), 1):
-            if is_hidden := is_hidden or "BEGIN HIDDEN TESTS" in line:
-                hidden.add(number)
-            is_hidden &= "END HIDDEN TESTS" not in line
-        return frozenset(hidden)
-
-    @cached_property
     def visible(self) -> str:
         """The cell as students get it."""
-        lines = enumerate(self.source.split("\n"), 1)
-        return "\n".join(line for number, line in lines if number not in self.hidden_lines)
+        return without_hidden_parts(self.source)
+
+    @property
+    def holds_our_check(self) -> bool:
+        return self.kind == "exercise" or bool(
+            re.search(r"feedback\.(require|check)\(", self.source)
+        )
+
+
+def without_hidden_parts(source: str) -> str:
+    """A cell less the tests, solutions and mark schemes that nbgrader keeps from students."""
+    return _HIDDEN_PART.sub("", source).rstrip("\n")
 
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """A lab with its graded cells, in order.
+    """A lab with its graded cells, in order. `name` is its folder's in an nbgrader course.
 
     `locked` holds the instructor's read-only code by id, and `files` what lies beside the notebook.
-    `headings` are those of the instructor's text, so none of them starts a section of solutions.
+    Of those files, the `secret_files` are the ones that the hand-out never mentions.
     """
 
     lab: Lab
+    name: str
     cells: tuple[GradedCell, ...]
     locked: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, bytes] = field(default_factory=dict)
-    headings: Sequence[str] = ()
+    secret_files: Sequence[str] = ()
+    handed_out: Sequence[HandedOut] = ()
+    source: Notebook | None = None  # the instructor's own notebook
 
     @staticmethod
     def of_lab(lab: Lab) -> "Assignment":
         """The lab as we ship it."""
         exercises = lab.exercises.items()
         cells = (GradedCell(f"check-{n}", n, float(e.points), "exercise") for n, e in exercises)
-        return Assignment(lab, tuple(cells))
+        return Assignment(lab, lab.stem, tuple(cells))
 
     @staticmethod
-    def of_source(lab: Lab, path: Path) -> "Assignment":
-        """The lab as the notebook at `path` has it, in the `source/` folder of a course."""
+    def of_source(lab: Lab, source: SourceFile) -> "Assignment":
+        """The lab as a notebook in the `source/` folder of a course has it."""
+        path, name = source.path, source.assignment
         try:
             notebook = parse_notebook(str(path), path.read_bytes())
         except (OSError, Unreadable):
@@ -96,13 +116,23 @@ class Assignment:
                 f"{path} is missing or damaged. "
                 f"`ai-foundations course {command}` writes one that is missing."
             )
+        usual = (replace(c, source=source.with_usual_markers(c.source)) for c in notebook.cells)
+        notebook = replace(notebook, cells=tuple(usual))
         cells = tuple(_graded_cells(notebook.cells, lab, path))
         if all(cell.kind == "manual" for cell in cells):
             raise InputError(f"{path} has no test cell, so there is nothing to mark automatically.")
         locked = {c.nbgrader["grade_id"]: c.source for c in notebook.cells if _is_locked_code(c)}
-        text = (line for c in notebook.cells if not c.is_code for line in c.source.split("\n"))
-        headings = [line.strip("# ") for line in text if line.startswith("#")]
-        return Assignment(lab, cells, locked, _files_beside(path), headings)
+        handed_out, files = [*map(_as_handed_out, notebook.cells)], _files_beside(path)
+        secret = _never_mentioned(files, "\n".join(cell.text for cell in handed_out))
+        return Assignment(lab, name, cells, locked, files, secret, handed_out, notebook)
+
+    def without_secrets(self) -> "Assignment":
+        """The assignment with only what students were given, which may be all of it."""
+        cells = tuple(replace(cell, source=cell.visible) for cell in self.cells)
+        if not self.secret_files and all(c.visible == c.source.rstrip("\n") for c in self.cells):
+            return self
+        files = {name: data for name, data in self.files.items() if name not in self.secret_files}
+        return replace(self, cells=cells, files=files, secret_files=())
 
     @property
     def worth(self) -> dict[str, float]:
@@ -122,16 +152,29 @@ class Assignment:
     def handout(self) -> Handout:
         shipped = _shipped_cells(self.lab)
         setup = [cell.source for cell in shipped if cell.role == "setup"]
-        earlier = _EARLIER_DEMONSTRATIONS.read_text(encoding="utf-8").split()
         given = _keys(cell for cell in shipped if cell.role in {"install", "setup", "check"})
         return Handout(
             setup=tuple(dict.fromkeys([*setup, *self.locked.values()])),
             stubs={name: answers_of(self.lab)[name].stub for name in self.lab.exercises},
             given=given,
-            demonstrations=_keys(c for c in shipped if not c.role).union(earlier) - given,
+            demonstrations=_keys(c for c in shipped if not c.role) - given,
             exercises={name: _public_facts(each) for name, each in self.lab.exercises.items()},
             files=self.files,
+            needs_torch=self.lab.needs_torch,
         )
+
+    @cached_property
+    def writing_finder(self) -> WritingFinder:
+        theirs = (cell for cell in self.source.cells if not cell.question) if self.source else ()
+        drawings = [Cell("", pictures=cell.pictures) for cell in theirs]
+        return WritingFinder(self.handed_out, [*_shipped_notebook(self.lab), *drawings])
+
+    @cached_property
+    def lesson_lines(self) -> frozenset[str]:
+        """The lines of the lesson and its examples, which are nobody's answer."""
+        lesson = [cell.source for cell in _shipped_notebook(self.lab) if not cell.role]
+        lesson += [cell.text for cell in self.handed_out if not cell.is_code]
+        return frozenset(line.strip() for text in lesson for line in text.split("\n"))
 
     def is_untouched(self, cells: Iterable[Cell]) -> bool:
         """Whether all the code in `cells` is code that we shipped."""
@@ -147,11 +190,34 @@ class Assignment:
 
 
 @cache
-def _shipped_cells(lab: Lab) -> list[Cell]:
+def _shipped_notebook(lab: Lab) -> tuple[Cell, ...]:
     if not notebook_path(lab).exists():  # the lab is the instructor's own
-        return []
-    cells = parse_notebook(lab.stem, notebook_path(lab).read_bytes()).cells
-    return [cell for cell in cells if cell.is_code]
+        return ()
+    return parse_notebook(lab.stem, notebook_path(lab).read_bytes()).cells
+
+
+def _shipped_cells(lab: Lab) -> list[Cell]:
+    return [cell for cell in _shipped_notebook(lab) if cell.is_code]
+
+
+def _as_handed_out(cell: Cell) -> HandedOut:
+    text = "" if cell.role == "install" else without_hidden_parts(cell.source)
+    if cell.question and "BEGIN SOLUTION" not in cell.source:  # then all of it is the solution
+        text = ""
+    is_asked = cell.role != "answer" and (cell.question or cell.nbgrader.get("task"))
+    return HandedOut(text, cell.tags, cell.is_code, cell.nbgrader["grade_id"] if is_asked else "")
+
+
+def _never_mentioned(files: Collection[str], handout: str) -> list[str]:
+    """The files that a hand-out neither names nor imports."""
+    imports = " ".join(re.findall(r"(?m)^\s*(?:from|import) .*", handout))
+    modules = set(re.findall(r"\w+", imports))
+    return [
+        name
+        for name, path in zip(files, map(Path, files), strict=True)
+        if path.name not in handout
+        and not (path.suffix == ".py" and path.with_suffix("").parts[0] in modules)
+    ]
 
 
 def _keys(cells: Iterable[Cell]) -> frozenset[str]:

@@ -2,28 +2,43 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ai_foundations.course import all_labs
+from ai_foundations.course.content import answers_of
 from ai_foundations.feedback import Lab
 from ai_foundations.grading.marking.assignments import Assignment
 from ai_foundations.grading.running.notebook import CodeCell
 from ai_foundations.grading.submissions import Cell, Notebook
 
 _HUGE_CELL = 200_000  # characters
-_DEFINED = re.compile(r"(?m)^[ \t]*(?:def +(\w+)|(\w+) *[=:]|from \S+ import (\w+))")
-_HEADING = re.compile(r"(?im)^ {0,3}(?:(#{1,6})|<h([1-6])[^>\n]*>)(.*)")
-_SOLUTIONS = re.compile(r"((reference|model|sample|worked|official) )?solutions\b")
+_DEFINED = re.compile(r"(?m)^[ \t]*(?:(?:def|class) +(\w+)|(\w+) *[=:]|from \S+ import (\w+))")
 _FENCE = re.compile(r"(?m)^ {0,3}```.*")
 # A Colab copy carries the package, solutions and all, as a zip in base64.
 _CARRIES_THE_PACKAGE = re.compile(r"(?m)^.{0,200}[\"']UEsDB[\w+/=]{100000}.*")
+# How a self-paced lab shows a solution. It is known by this in any type of cell, and in a script.
+_FOLDED_SOLUTION = re.compile(r"<summary><code>\w+</code></summary>.{0,20000}?</details>", re.S)
+_SOLUTIONS_HEADING = re.compile(r"(?im)^ {0,3}#{1,6} *solutions\b")
+_ORIGINAL_LAB = "ai_foundations.feedback.course_7"
 
 
-def cells_to_run(notebook: Notebook, assignment: Assignment) -> list[CodeCell]:
-    """The cells to run, with the instructor's tests and locked cells in place of the copies."""
+@dataclass(frozen=True)
+class StudentCode:
+    """The `cells` to run. By exercise, `unrun` says where else an answer may stand."""
+
+    cells: list[CodeCell]
+    unrun: dict[str, str]
+    pasted: bool  # whether the published solutions stand below the exercises, and were left out
+
+
+def student_code(notebook: Notebook, assignment: Assignment) -> StudentCode:
+    """The student's code, with the instructor's tests and locked cells in place of the copies."""
+    appendix, is_the_labs_own = _published_appendix(notebook, assignment.lab)
+    own = [cell for at, cell in enumerate(notebook.cells) if at not in appendix]
     tests = {test.id: test for test in assignment.tests}
     by_text = {test.visible.strip(): test.id for test in tests.values() if test.visible.strip()}
     cells: list[CodeCell] = []
-    for cell, each in _code_cells(notebook, assignment):
+    for cell, each in _code_cells(own, assignment.lab):
         tags = (*cell.tags, by_text.get(cell.source.strip(), ""))
         if test := next((tests[tag] for tag in tags if tag in tests), None):
             cells = [other for other in cells if other.test != test.id]  # the last copy counts
@@ -33,57 +48,87 @@ def cells_to_run(notebook: Notebook, assignment: Assignment) -> list[CodeCell]:
         else:
             cells.append(each)
     placed = {cell.test for cell in cells}
-    return cells + [CodeCell(t.source, test=t.id) for t in tests.values() if t.id not in placed]
+    cells += [
+        CodeCell(test.source, test=test.id) for test in tests.values() if test.id not in placed
+    ]
+    pasted = bool(appendix) and not is_the_labs_own
+    return StudentCode(cells, dict(_mentions(own, assignment)), pasted)
 
 
-def _code_cells(notebook: Notebook, assignment: Assignment) -> Iterator[tuple[Cell, CodeCell]]:
+def _code_cells(cells: Sequence[Cell], lab: Lab) -> Iterator[tuple[Cell, CodeCell]]:
     """Each code cell, and each text cell that was one: an answer that was turned into text."""
-    lab = assignment.lab
     answer_ids = {f"answer-{name}": name for name in lab.exercises}
-    defines = re.compile(rf"(?m)^def ({'|'.join(lab.exercises)})\(")
-    solutions_level = 0
-    for cell in notebook.cells:
-        source, answer_to = (
-            cell.source,
-            next((answer_ids[t] for t in cell.tags if t in answer_ids), ""),
-        )
+    names = "|".join(lab.exercises)
+    defines = re.compile(rf"(?m)^(def ({names})\(|({names}) =)")
+    for cell in cells:
+        source = _without_solutions(cell.source)
+        answer_to = next((answer_ids[tag] for tag in cell.tags if tag in answer_ids), "")
         if cell.is_code and "UEsDB" in source:
             source = _CARRIES_THE_PACKAGE.sub("", source)
         elif not cell.is_code and answer_to:
             source = _FENCE.sub("", source)
-        elif not cell.is_code:
-            source = "".join(_FENCE.split(source)[::2])
-            if solutions_level or not defines.search(source):
-                solutions_level = _level_after(source, solutions_level, assignment.headings)
-                continue
+        elif not cell.is_code and not defines.search(source := "".join(_FENCE.split(source)[::2])):
+            continue
         # A huge cell with no answer in it is pasted data.
         if len(source) <= _HUGE_CELL or not _defined(source).isdisjoint(lab.exercises):
-            is_theirs = answer_to or cell.question  # a cell for an answer, wherever it stands
-            yield (
-                cell,
-                CodeCell(source, cell.is_code, answer_to, solutions_level > 0 and not is_theirs),
-            )
+            yield cell, CodeCell(source, cell.is_code, answer_to)
 
 
-def _level_after(markdown: str, level: int, instructors: Sequence[str]) -> int:
-    """The level of the Solutions heading that is in force after this text, or 0."""
-    for hashes, digit, title in _HEADING.findall(markdown):
-        depth = len(hashes) or int(digit)
-        if depth <= level:
-            level = 0
-        words = re.findall(r"[a-z]+", re.sub(r"<[^<>]*>", "", title[:300]).lower())
-        if not level and _SOLUTIONS.match(" ".join(words)) and title.strip("# ") not in instructors:
-            level = depth
-    return level
+def _without_solutions(source: str) -> str:
+    return (
+        _FOLDED_SOLUTION.sub("", source) if source.count("</details>") in range(1, 100) else source
+    )
+
+
+def _published_appendix(notebook: Notebook, lab: Lab) -> tuple[set[int], bool]:
+    """The places of the cells that answer every exercise a second time, with published solutions.
+
+    The flag says that the lab came with them, as Google DeepMind's does. Ours never has them in
+    code cells, so there they are known by their text.
+    """
+    cells, names = notebook.cells, {name for name, each in lab.exercises.items() if each.points}
+    code = ((at, _without_solutions(c.source)) for at, c in enumerate(cells) if c.is_code)
+    defining = [(at, defined) for at, source in code if (defined := _defined(source) & names)]
+    places: set[int] = set()
+    answered: set[str] = set()
+    while defining and answered != names:
+        at, defined = defining.pop()
+        places.add(at)
+        answered |= defined
+    if len(names) < 2 or not names <= {name for _, defined in defining for name in defined}:
+        return set(), False
+    between = cells[defining[-1][0] : min(places)]
+    if any(_ORIGINAL_LAB in cell.source for cell in cells):
+        return places, any(_SOLUTIONS_HEADING.search(c.source) for c in between if not c.is_code)
+    text = "".join("".join(cells[at].source.split()) for at in places)
+    is_ours = all("".join(answers_of(lab)[name].solved.split()) in text for name in names)
+    return places if is_ours else set(), False
+
+
+def _mentions(cells: Sequence[Cell], assignment: Assignment) -> Iterator[tuple[str, str]]:
+    """Each exercise that a line of the student's defines where a run would not reach it."""
+    names = "|".join(assignment.lab.exercises)
+    defines = re.compile(rf"(?m)^([ \t>`]*)(?:(?:def|class) +({names})\b|({names}) *=(?!=)).*")
+    for cell in cells:
+        source = _without_solutions(cell.source)
+        is_run = cell.is_code and not source.startswith("%%")
+        for found in defines.finditer(source) if cell.role in {"", "answer", "solution"} else ():
+            if (found[1] or not is_run) and found[0].strip() not in assignment.lesson_lines:
+                yield found[2] or found[3], found[0].strip()[:200]
 
 
 def _defined(text: str) -> set[str]:
     return {name for names in _DEFINED.findall(text) for name in names}
 
 
+def defined_in(notebook: Notebook) -> set[str]:
+    """The names that a notebook seems to set, in cells of any type."""
+    return _defined("\n".join(cell.source for cell in notebook.cells))
+
+
 def lab_of(notebook: Notebook, expected: Lab | None = None) -> Lab | None:
     """The lab whose exercises a notebook defines. Its metadata only settles a tie."""
-    defined = _defined("\n".join(cell.source for cell in notebook.cells))
+    defined = defined_in(notebook)
 
     def likeness(lab: Lab) -> tuple[float, bool]:
         return len(defined & set(lab.exercises)) / len(lab.exercises), notebook.stem == lab.stem

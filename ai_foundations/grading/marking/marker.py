@@ -2,37 +2,39 @@
 
 The first run is as IPython would do it. Each answer that was attempted and did not pass there gets
 a lenient run to itself, in which no other answer is called on the grader's inputs.
+
+Code that has seen a hidden test, input or file could put it into any message. So where the
+assignment has such secrets, the runs with them give only the points. What the student reads comes
+from further runs, without them.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ai_foundations.course.content import CARRIED, CONTENT
-from ai_foundations.feedback import Status
+from ai_foundations.feedback import Status, Verdict
 from ai_foundations.feedback.expected import Expected
 from ai_foundations.feedback.observing.record import Code
-from ai_foundations.grading.marking.assignments import Assignment
-from ai_foundations.grading.marking.cells import cells_to_run
-from ai_foundations.grading.marking.exercises import exercise_mark
-from ai_foundations.grading.marking.instructor_tests import mark_for_test
+from ai_foundations.grading.marking import guesses
+from ai_foundations.grading.marking.assignments import Assignment, GradedCell
+from ai_foundations.grading.marking.cells import StudentCode, student_code
+from ai_foundations.grading.marking.explaining import exercise_mark, mark_for_test, told
 from ai_foundations.grading.marking.run_log import RunLog
 from ai_foundations.grading.marking.torch_cache import cached_pass
-from ai_foundations.grading.results import Mark, points
-from ai_foundations.grading.running.edit_search import EditSearch
-from ai_foundations.grading.running.run import NotebookRun, WarmUp
-from ai_foundations.grading.sandbox.pool import Limits, Sandbox
+from ai_foundations.grading.results import Doubt, Mark, points
+from ai_foundations.grading.running.run import EditSearch, NotebookRun, WarmUp
+from ai_foundations.grading.sandbox.pool import Containment, Limits, Sandbox
 from ai_foundations.grading.submissions import Notebook, Unreadable
 
 # Not the seed of the notebook's own checks, so the inputs are ones that it never showed.
-HIDDEN_SEED = "grading"
+PUBLIC_SEED = "grading"
 
 _SOLUTIONS = [CONTENT / folder for folder in ("solutions", "feedback", "labs")]
 _MOST_STALLS = 20
-_SEARCH_IMPORTS = WarmUp((f"import {EditSearch.__module__}",))
 # A server imports one of these when the first student does, and no later child pays for it.
 _SLOW_IMPORTS = {
     "import numpy": re.compile(r"(import|from) numpy"),
@@ -40,114 +42,225 @@ _SLOW_IMPORTS = {
     "import matplotlib.pylab": re.compile(r"(import|from) matplotlib|%pylab"),
     "import torch": re.compile(r"(?m)^(import|from) torch"),
 }
+_CUT_SHORT = Doubt("Too much of the notebook is slow or stops Python, so not all of it was run.")
+_DISTURBED = Doubt(
+    "A run was stopped for a reason that may not be the student's.",
+    "It waited without using the processor, or the grader's own process ended.",
+)
 
 
 @contextmanager
 def open_sandbox(
-    limits: Limits, hidden: Sequence[Path] = (), own: Path = CARRIED
+    limits: Limits,
+    hidden: Sequence[Path] = (),
+    withheld: Sequence[Path] = (),
+    containment: Containment = Containment.IF_POSSIBLE,
 ) -> Iterator[Sandbox]:
-    """A sandbox that hides `hidden`, our solutions, and the instructor's in the folder `own`."""
-    with closing(Sandbox(limits, hidden, [*_SOLUTIONS, own])) as sandbox:
+    """A sandbox that hides `hidden`, and reports any reach for our solutions or for `withheld`."""
+    solutions = [*_SOLUTIONS, CARRIED, *withheld]
+    with closing(Sandbox(limits, hidden, solutions, containment)) as sandbox:
         yield sandbox
 
 
 class Marker:
-    """Marks notebooks of one assignment, from any thread."""
+    """Marks notebooks of one assignment, from any thread. `seed` is the course's, if it has one."""
 
     def __init__(
-        self, assignment: Assignment, sandbox: Sandbox, seed: int | str = HIDDEN_SEED
+        self,
+        assignment: Assignment,
+        sandbox: Sandbox,
+        seed: str | None = None,
+        public_seed: int | str = PUBLIC_SEED,
     ) -> None:
         assignment.lab.require_libraries()
-        self.assignment, self.lab = assignment, assignment.lab
-        self._sandbox, self._seed = sandbox, seed
-        self._handout = assignment.handout
-        self._cases = {name: each.cases(seed) for name, each in self.lab.exercises.items()}
+        self.assignment = assignment
+        public = assignment.without_secrets()
+        self._public = _Runs(public, sandbox, public_seed, explains=True)
+        self._secret = None
+        if seed or public is not assignment:
+            self._secret = _Runs(assignment, sandbox, seed or public_seed, explains=False)
 
-    def mark(self, notebook: Notebook) -> tuple[Mark, ...]:
-        """A mark for each cell of the assignment that is not marked by hand, in order."""
-        cells = cells_to_run(notebook, self.assignment)
-        names = [name for name in self.assignment.worth if name in self.lab.exercises]
-        passed = {
+    def mark(self, notebook: Notebook, files: Mapping[str, bytes] = {}) -> tuple[Mark, ...]:
+        """A mark for each cell that is not marked by hand. `files` are the student's own."""
+        names = list(self.assignment.worth)
+        marks = (self._secret or self._public).marks(notebook, files, names)
+        if self._secret:
+            lost = [name for name in names if not marks[name].passed]
+            shown = self._public.marks(notebook, files, lost) if lost else {}
+            lines = {line for cell in notebook.cells for line in cell.source.split("\n")}
+            marks = {name: _fit_to_show(marks[name], shown.get(name), lines) for name in names}
+        return tuple(marks[name] for name in names)
+
+
+def _fit_to_show(mark: Mark, public: Mark | None, lines: Collection[str]) -> Mark:
+    """A mark from a run with secrets, with no text from it but the student's own `lines`."""
+    code = "\n".join(line for line in mark.code.split("\n") if line in lines)
+    if public is None:
+        return replace(mark, verdict=Verdict(mark.name, Status.RIGHT), code=code)
+    if public.passed or public.score != mark.score or (public.doubt and not mark.doubt):
+        message = "It fails a hidden test."
+        if public.passed:
+            message = "It passes the tests that you can see, and fails a hidden one."
+        verdict = Verdict(mark.name, Status.WRONG, "fails a hidden test", message)
+        return replace(mark, verdict=verdict, code=code, note="")
+    return replace(mark, verdict=public.verdict, code=public.code, note=public.note)
+
+
+class _Runs:
+    """The runs that mark a notebook on one seed. `explains` has them look for faulty lines."""
+
+    def __init__(
+        self, assignment: Assignment, sandbox: Sandbox, seed: int | str, explains: bool
+    ) -> None:
+        self._assignment, self._lab = assignment, assignment.lab
+        self._sandbox, self._seed, self._explains = sandbox, seed, explains
+        self._cases = {name: each.cases(seed) for name, each in self._lab.exercises.items()}
+
+    def marks(
+        self, notebook: Notebook, files: Mapping[str, bytes], wanted: Collection[str]
+    ) -> dict[str, Mark]:
+        assignment, worth = self._assignment, self._assignment.worth
+        code = student_code(notebook, assignment)
+        tests = [test for test in assignment.tests if test.name in wanted]
+        cells = [cell for cell in code.cells if cell.test in {"", *(test.id for test in tests)}]
+        names = [name for name in wanted if name in self._lab.exercises]
+        marks = {
             name: mark
             for name in names
-            if (exercise := self.lab.exercises[name]).needs_torch
-            and (mark := cached_pass(exercise, cells, self.assignment, self._seed, self._run))
+            if (exercise := self._lab.exercises[name]).needs_torch
+            and (mark := cached_pass(exercise, cells, assignment, self._seed, self._run))
         }
-        names = [name for name in names if name not in passed]
-        cases = {name: each for name, each in self._cases.items() if name not in passed}
-        record = RunLog(self.lab, self._seed)
-        job = NotebookRun(cells, self._handout, cases, names)
-        is_whole = self._run(job, record)
-        if record.outlines is None:
+        names = [name for name in names if name not in marks]
+        # A check of any other exercise passes without being judged, which saves the time.
+        cases = self._cases if tests else {name: self._cases[name] for name in names}
+        handout = replace(assignment.handout, files={**files, **assignment.files})
+        job, log = NotebookRun(cells, handout, cases, names), RunLog(self._lab, self._seed)
+        is_whole = self._run(job, log)
+        if log.outlines is None:
             raise Unreadable("holds code that is too large or too deeply nested to read")
-        own = [cell for cell in cells if not cell.test]
-        for name in (name for name in names if _needs_lenient_run(name, record)):
-            alone = NotebookRun(own, self._handout, {name: self._cases[name]}, [name], True)
-            is_whole = is_whole and self._run(alone, record)
-        record.diagnose(self._search)
-        shown = {line for cell in notebook.cells for line in cell.shown}
-        worth = self.assignment.worth
-        marks = passed | {name: exercise_mark(name, worth[name], record, shown) for name in names}
-        marks |= self._test_marks(job, record, marks)
-        reason = "Too much of the notebook is slow or stops Python, so not all of it was run."
-        return tuple(
-            mark if is_whole or mark.passed else replace(mark, reason=reason)
-            for mark in (marks[name] for name in worth)
-        )
+        for name in (name for name in names if _needs_lenient_run(name, log, job)):
+            is_whole = is_whole and self._run(_alone(job, name, is_lenient=True), log)
+        if self._explains:
+            log.diagnose(self._search)
+        saved = {line for cell in notebook.cells for line in cell.shown}
+        for name in names:
+            mark = self._unless_guessed(exercise_mark(name, worth[name], log), log, job)
+            marks[name] = _with_other_signs(mark, code, saved)
+        marks |= self._test_marks(tests, job, log, marks)
+        doubt = _DISTURBED if log.was_disturbed else None if is_whole else _CUT_SHORT
+        return {
+            name: replace(mark, doubt=doubt) if doubt and not mark.passed else mark
+            for name, mark in marks.items()
+        }
 
-    def _run(self, job: NotebookRun, record: RunLog) -> bool:
+    def _run(self, job: NotebookRun, log: RunLog) -> bool:
         """Runs the job, and again without any statement that crashed it. True if it finished."""
-        preparations = [self.assignment.warm_up, *self._slow_imports(job)]
-        while len(record.stalls) <= _MOST_STALLS:
-            record.begin_run()
-            attempt = replace(job, skipped=frozenset(record.stalls))
-            ending = self._sandbox.run(attempt, record.receive, preparations, self.lab.time_factor)
-            if record.is_finished or not record.note_early_end(ending):
+        preparations = [self._assignment.warm_up, *self._slow_imports(job)]
+        while len(log.stalls) <= _MOST_STALLS:
+            log.begin_run()
+            attempt = replace(job, skipped=frozenset(log.stalls))
+            ending = self._sandbox.run(attempt, log.receive, preparations, self._lab.time_factor)
+            if log.is_finished or not log.note_early_end(ending):
                 break
         else:
             return False
-        return record.is_finished
+        return log.is_finished
 
     def _search(self, table: Expected, code: Code) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        self._sandbox.run(EditSearch(table, code), found.update, [_SEARCH_IMPORTS])
+        self._sandbox.run(EditSearch(table, code), found.update, [self._assignment.warm_up])
         return found
 
     def _slow_imports(self, job: NotebookRun) -> Iterator[WarmUp]:
-        ours = self.assignment.warm_up.to_parse
+        ours = self._assignment.warm_up.to_parse
         code = "\n".join(cell.source for cell in job.cells if cell.source not in ours)
         return (WarmUp((line,)) for line, mention in _SLOW_IMPORTS.items() if mention.search(code))
 
+    def _unless_guessed(self, mark: Mark, log: RunLog, job: NotebookRun) -> Mark:
+        """Takes the point from an answer that was one guess of several, or that a search found."""
+        name, tries = mark.name, log.tries_with_a_pass.get(mark.name, [])
+        if not (mark.passed and tries):
+            return mark
+        is_search = guesses.is_a_search(tries)
+        if not is_search and guesses.heard_a_failure_first(tries):
+            # An answer of the student's own is right whatever the checks before it reply.
+            for is_lenient in (False, True):
+                blind = RunLog(self._lab, self._seed)
+                blind.stalls |= log.stalls
+                self._run(replace(_alone(job, name, is_lenient), is_blind=True), blind)
+                if not (is_search := not (name in blind.best and blind.best[name].verdict.passed)):
+                    tries = blind.tries_with_a_pass.get(name, [])
+                    break
+        if not (is_search or guesses.is_a_list(tries, self._lab.exercises[name])):
+            return mark
+        how = "a search on the check's replies" if is_search else "one of several guesses"
+        message = f"The right answer came from {how}. Hand in the one answer that you stand by."
+        lost = Mark.of(Verdict(name, Status.WRONG, "guessed", message), mark.worth, mark.code)
+        count = len({each.answer for each in log.tries_with_a_pass[name]})
+        doubt = Doubt(f"{name} was right only as {how}.", f"The notebook tried {count} answers.")
+        return replace(lost, doubt=doubt)
+
     def _test_marks(
-        self, job: NotebookRun, record: RunLog, exercises: dict[str, Mark]
+        self, tests: Sequence[GradedCell], job: NotebookRun, log: RunLog, ours: Mapping[str, Mark]
     ) -> dict[str, Mark]:
         """Each instructor's test is scored at its own position in the notebook, as in nbgrader.
 
         If it would score more in a lenient run, the instructor is asked to look.
         """
-        tests = self.assignment.tests
-        marks = {test.name: mark_for_test(test, record.tests.get(test.id)) for test in tests}
+        marks = {test.name: mark_for_test(test, log.tests.get(test.id)) for test in tests}
         if lost := [test for test in tests if not marks[test.name].passed]:
             ids = {"", *(test.id for test in lost)}
             cells = [cell for cell in job.cells if cell.test in ids]
-            self._run(replace(job, cells=cells, watched=(), is_lenient=True), record)
-        for test in lost:
-            mark, later = marks[test.name], mark_for_test(test, record.tests.get(test.id))
-            ours = exercises.get(test.name)
-            if ours and not ours.passed and "feedback.require" in test.source:
-                mark = replace(mark, verdict=ours.verdict, code=ours.code, reason=ours.reason)
-            if later.score > mark.score:
+            self._run(replace(job, cells=cells, watched=(), is_lenient=True), log)
+        for test in tests:
+            mark, later = marks[test.name], mark_for_test(test, log.tests.get(test.id))
+            own = ours.get(test.name) if test.holds_our_check else None
+            if own and not own.passed and (own.doubt or not mark.passed):
+                mark = replace(own, worth=mark.worth)
+            if test in lost and (later.score or 0) > (mark.score or 0):
                 reason = f"{test.id} would score {points(later.score)} if it ran after every cell."
-                mark = replace(mark, reason=reason)
+                mark = replace(mark, doubt=Doubt(reason))
+            elif test in lost and not mark.doubt and (lacks := log.lacking_for(test.id)):
+                reason = f"The answer to {test.id} needs something that grading lacks."
+                mark = replace(mark, doubt=Doubt(reason, lacks))
             marks[test.name] = mark
         return marks
 
 
-def _needs_lenient_run(name: str, record: RunLog) -> bool:
-    assert record.outlines is not None
-    outline, best = record.outlines[name], record.best.get(name)
+def _alone(job: NotebookRun, name: str, is_lenient: bool) -> NotebookRun:
+    """A run for one exercise, in which no other answer is called on the grader's inputs."""
+    own = [cell for cell in job.cells if not cell.test]
+    return NotebookRun(own, job.handout, {name: job.cases[name]}, [name], is_lenient)
+
+
+def _needs_lenient_run(name: str, log: RunLog, job: NotebookRun) -> bool:
+    outline, best = log.outline(name), log.best.get(name)
+    if best and best.verdict.passed:
+        return False
+    if job.handout.needs_torch and outline["deciding"] and outline["mentions_cuda"]:
+        return True
     if best and best.verdict.status is Status.WRONG:
-        return not (record.ran_cleanly and outline["is_simple_def"])
-    if best and best.verdict.status is not Status.NOT_ATTEMPTED:
-        return not best.verdict.passed
+        return not (log.ran_cleanly and outline["is_simple_def"])
+    if best and best.verdict.status is Status.ERROR:
+        return True
     return bool(outline["deciding"] or outline["open_ended"])
+
+
+def _with_other_signs(mark: Mark, code: StudentCode, saved: Collection[str]) -> Mark:
+    """Doubts a lost point if the notebook shows more than its run did.
+
+    `saved` holds the first line of each result in the saved notebook.
+    """
+    name = mark.name
+    if mark.passed or mark.doubt:
+        return mark
+    if code.pasted:
+        mark = told(mark, "The published solutions below the exercises do not count.")
+        return replace(mark, doubt=Doubt("The published solutions stand below the exercises."))
+    if not mark.is_attempted and name in code.unrun:
+        reason = f"{name} is written where it does not run: in text, in a file or in other code."
+        return replace(mark, doubt=Doubt(reason, f"The line is: {code.unrun[name]}"))
+    if Verdict(name, Status.RIGHT).message.partition("\n")[0] in saved:
+        doubt = Doubt(f"{name} fails, but the saved notebook shows that it passed.")
+        return replace(mark, doubt=doubt)
+    return mark

@@ -1,6 +1,7 @@
 """Collects and judges what a notebook's runs report. Students' code may forge any of it."""
 
 import json
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any
 
 from ai_foundations.feedback import Exercise, Lab, Observation, Status, Verdict, judge
 from ai_foundations.feedback.exercises import Search
+from ai_foundations.grading.marking.guesses import Try
 from ai_foundations.grading.running.notebook import AnswerOutline
 from ai_foundations.grading.sandbox.workers import Ending
 
@@ -16,11 +18,11 @@ _STOPPED = {
     "output": ("too much output", "It produced more output than the limit allows."),
     "exited": ("ended Python", "It ended Python: by an exit, a crash, or using too much memory."),
 }
-_MOST_KEPT = 20_000  # failures, and characters of an answer's code
+_MOST_KEPT = 20_000  # errors, and characters of an answer's code
 
 
 @dataclass(frozen=True)
-class Failure:
+class StatementError:
     """An error that a statement raised."""
 
     kind: str
@@ -29,10 +31,10 @@ class Failure:
     lacks_resource: bool
 
     @staticmethod
-    def read(data: dict[str, Any]) -> "Failure":
+    def read(data: dict[str, Any]) -> "StatementError":
         texts = (str(data.get(key, ""))[:400] for key in ("kind", "message", "advice"))
         kind, message, advice = texts
-        return Failure(kind, message, advice, bool(data.get("lacks resource")))
+        return StatementError(kind, message, advice, bool(data.get("lacks resource")))
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}".rstrip(": ")
@@ -60,9 +62,9 @@ class JudgedAnswer:
 
 @dataclass(frozen=True)
 class TestOutput:
-    """What an instructor's test cell did. `line` is where its `failure` happened."""
+    """What an instructor's test cell did. `line` is where its `error` happened."""
 
-    failure: Failure | None
+    error: StatementError | None
     line: int
     result: str
     stderr: str
@@ -79,11 +81,14 @@ class RunLog:
         self._lab, self._seed = lab, seed
         self.outlines: dict[str, AnswerOutline] | None = None
         self.best: dict[str, JudgedAnswer] = {}
-        self.failures: dict[str, Failure] = {}
+        self.errors: dict[str, StatementError] = {}
         self.stalls: dict[str, Ending] = {}  # statements and answers that must not run again
         self.fetches: set[str] = set()  # statements and exercises that reached for a solution
         self.tests: dict[str, TestOutput] = {}
         self.ran_cleanly = False  # whether the first run makes a lenient run needless
+        self.was_disturbed = False  # whether a run ended in a way that may be the machine's fault
+        self.tries_with_a_pass: dict[str, list[Try]] = {}  # of the first run that passed each
+        self._test_needs: dict[str, list[str]] = {}
         self._stalled_answers: dict[str, JudgedAnswer] = {}
         self.begin_run()
 
@@ -91,6 +96,17 @@ class RunLog:
         self.is_finished = False
         self._statement = ""
         self._observing: dict[str, Any] | None = None
+        self._statuses: dict[str, tuple[str, Status]] = {}  # each answer's exercise, by its key
+        self._tries: dict[str, list[Try]] = defaultdict(list)
+
+    def outline(self, name: str) -> AnswerOutline:
+        assert self.outlines is not None
+        return self.outlines[name]
+
+    def lacking_for(self, test: str) -> str:
+        """The error of a statement that a test depends on, if it lacked a library or a file."""
+        errors = (self.errors[key] for key in self._test_needs.get(test, ()) if key in self.errors)
+        return next((str(error) for error in errors if error.lacks_resource), "")
 
     def receive(self, message: dict[str, Any]) -> object:
         with suppress(AttributeError, LookupError, OverflowError, TypeError, ValueError):
@@ -101,9 +117,9 @@ class RunLog:
         match message:
             case {"running": str(key)}:
                 self._statement = key
-                self.failures.pop(key, None)
-            case {"failed": str(key)} if len(self.failures) < _MOST_KEPT:
-                self.failures[key[:100]] = Failure.read(message)
+                self.errors.pop(key, None)
+            case {"failed": str(key)} if len(self.errors) < _MOST_KEPT:
+                self.errors[key[:100]] = StatementError.read(message)
             case {"out of time": str(key)}:
                 self.stalls[key[:100]] = "time"
             case {"observing": str(), "name": str(name), "code": str(), "offered": bool()}:
@@ -113,13 +129,21 @@ class RunLog:
                 # Never the evidence, which holds what a hidden input should give.
                 status, cause = judged.verdict.status, judged.verdict.cause
                 return {"status": status, "cause": cause, "settled": judged.is_settled}
+            case {"tried": str(key), "at": int(at), "cell": int(cell), "own": own, "by check": by}:
+                name, status = self._statuses[key]
+                if len(tries := self._tries[name]) < _MOST_KEPT or status is Status.RIGHT:
+                    tries.append(Try(key, status, at, cell, bool(own), bool(by)))
+                if status is Status.RIGHT:
+                    self.tries_with_a_pass.setdefault(name, tries)
             case {"fetched": True}:
                 self.fetches.add(self._observing["name"] if self._observing else self._statement)
             case {"tested": str(test), "failure": failure, "line": int(line)}:
                 texts = str(message["result"])[:400], str(message["stderr"])[:400]
-                self.tests[test] = TestOutput(failure and Failure.read(failure), line, *texts)
+                self.tests[test] = TestOutput(
+                    failure and StatementError.read(failure), line, *texts
+                )
             case {"outline": outlines} if self.outlines is None:  # before any student's code ran
-                self.outlines = outlines
+                self.outlines, self._test_needs = outlines, message.get("tests need", {})
             case {"finished": True}:
                 self.is_finished = True
                 self.ran_cleanly |= message.get("ran cleanly") is True
@@ -128,6 +152,7 @@ class RunLog:
     def note_early_end(self, ending: Ending) -> bool:
         """Notes what was running when a run ended early. Says whether to run again without it."""
         known = len(self.stalls)
+        self.was_disturbed |= ending in {"clock", "lost"}
         if ending == "total time":
             return False
         if self._observing:
@@ -163,6 +188,7 @@ class RunLog:
         if stall:
             self.stalls.setdefault(key, stall)
             self._stalled_answers[key] = judged
+        self._statuses[key] = name, judged.verdict.status
         if name not in self.best or _replaces(judged, self.best[name], about["offered"]):
             self.best[name] = judged
         return judged
@@ -187,4 +213,5 @@ def _verdict(
     exercise: Exercise, seed: int | str, record: str, search: Search | None = None
 ) -> Verdict:
     """The verdict on an observation. It is cached, since many students give the same results."""
-    return judge(exercise, exercise.cases(seed), Observation.from_json(json.loads(record)), search)
+    full = judge(exercise, exercise.cases(seed), Observation.from_json(json.loads(record)), search)
+    return Verdict(full.exercise, full.status, full.cause, full.explanation, full.evidence)

@@ -39,12 +39,12 @@ def cached_pass(
 ) -> Mark | None:
     """The mark for an exercise whose own cell is a right answer by itself."""
     name, handout = exercise.name, assignment.handout
-    own = [c for c in cells if c.answer_to == name and c.is_code and not c.under_solutions]
+    own = [c for c in cells if c.answer_to == name and c.is_code]
     if not own or (code := _code(own[-1].source)) is None:
         return None
     key = exercise, seed, handout.setup, hash(tuple(handout.files.items())), code
     if (verdict := _known.get(key)) is None and key not in _known:
-        record = RunLog(assignment.lab, seed)
+        log = RunLog(assignment.lab, seed)
         run(
             NotebookRun(
                 [*map(CodeCell, handout.setup), own[-1]],
@@ -52,12 +52,16 @@ def cached_pass(
                 {name: exercise.cases(seed)},
                 [name],
             ),
-            record,
+            log,
         )
-        best = record.best.get(name)
-        verdict = best.verdict if best and best.is_settled and not record.fetches else None
+        best = log.best.get(name)
+        is_only_try = len({each.answer for each in log.tries_with_a_pass.get(name, ())}) == 1
+        is_plain = is_only_try and not log.fetches
+        verdict = best.verdict if best and best.is_settled and is_plain else None
         with _lock:
             if len(_known) >= _MOST_KEPT:
                 _known.clear()
             _known[key] = verdict
-    return None if verdict is None else Mark(verdict, assignment.worth[name], own[-1].code_of(name))
+    if verdict is None:
+        return None
+    return Mark.of(verdict, assignment.worth[name], own[-1].code_of(name))

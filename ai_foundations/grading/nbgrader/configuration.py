@@ -1,37 +1,142 @@
-"""A course's `nbgrader_config.py`: where it keeps work, and what late work costs."""
+"""A course's settings: its seed, where it keeps each lab and the work, and what late work costs."""
 
 import glob
+import json
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ai_foundations.feedback import Lab
-from ai_foundations.grading.nbgrader.settings import CONFIG
+from ai_foundations.grading.marking.assignments import SourceFile
+from ai_foundations.grading.submissions import Unreadable
+from ai_foundations.grading.submissions.notebooks import parse_notebook
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import read_text
 
-EXPORTER = "ai_foundations.grading.nbgrader.export.CsvExport"
-_LAYOUT_SETTING = re.compile(r"root|source_directory|directory_structure")
+SETTINGS = "ai_foundations.json"
+CONFIG = "nbgrader_config.py"
+EXPORT_SETTING = 'c.ExportApp.plugin_class = "ai_foundations.grading.nbgrader.export.CsvExport"'
+
+_LAYOUT_SETTING = re.compile(
+    r"root|source_directory|release_directory|directory_structure|delimeter"
+)
 _USUAL_STRUCTURE = ("{nbgrader_step}", "{student_id}", "{assignment_id}")
+_MARKERS = {  # nbgrader's spelling
+    ("ClearHiddenTests", "test_delimeter"): "HIDDEN TESTS",
+    ("ClearSolutions", "solution_delimeter"): "SOLUTION",
+    ("ClearMarkScheme", "mark_scheme_delimeter"): "MARK SCHEME",
+}
 
 
-def source_notebooks(course: Path, labs: Iterable[Lab]) -> dict[Lab, Path]:
-    """Where a course keeps the instructor's notebook of each lab."""
-    folders = {lab: course / "source" / lab.stem for lab in labs}
+def settings_text(seed: str) -> str:
+    return json.dumps({"format": 1, "seed": seed}, indent=2) + "\n"
+
+
+def course_around(place: Path, lab: int) -> Path | None:
+    """The nearest nbgrader course that `place` is in, if it is ours or has this lab."""
+    for folder in (place.resolve(), *place.resolve().parents):
+        if (folder / CONFIG).is_file() and (
+            (folder / SETTINGS).is_file() or any(folder.glob(f"source/*/lab{lab:02}_*"))
+        ):
+            return folder
+    return None
+
+
+def course_seed(folder: Path) -> str | None:
+    """What a course's hidden inputs are drawn from, or None if it is not one of ours."""
+    path = folder / SETTINGS
+    if not path.exists():
+        return None
+    try:
+        seed = json.loads(read_text(path, 1024**2))["seed"]
+    except (ValueError, LookupError, TypeError):
+        seed = None
+    if not (isinstance(seed, str) and re.fullmatch(r"[\w -]+", seed)):
+        raise InputError(
+            f'{path} is damaged. It should read {{"format": 1, "seed": "..."}}, with the seed '
+            "that the hidden tests in source/ use."
+        )
+    return seed
+
+
+def markers_in(config: Any) -> dict[str, str]:
+    """A course's own words for where a hidden part begins and ends, each with nbgrader's usual."""
+    return {
+        theirs: f"{edge.upper()} {usual}"
+        for (step, setting), usual in _MARKERS.items()
+        for edge in ("begin", "end")
+        if isinstance(theirs := config[step].get(f"{edge}_{setting}"), str)
+    }
+
+
+def source_of_lab(course: Path, lab: Lab) -> SourceFile:
+    if not (course / CONFIG).is_file():
+        raise InputError(
+            f"{course} is not an nbgrader course. Make one with `ai-foundations course init`."
+        )
+    return source_files(course, [lab])[lab]
+
+
+def source_files(course: Path, labs: Iterable[Lab]) -> dict[Lab, SourceFile]:
+    """The instructor's notebook of each lab, whatever they have called it, or where it would go."""
+    text = read_text(course / CONFIG, 1024**2) if (course / CONFIG).is_file() else ""
+    source, release = str(course / "source" / "\0"), str(course / "release" / "\0")
+    markers: dict[str, str] = {}
     # Asking nbgrader takes seconds, and is needless if the course has the usual layout.
-    config = read_text(course / CONFIG, 1024**2) if (course / CONFIG).is_file() else ""
-    is_usual = any(course.glob("source/lab*")) and not _LAYOUT_SETTING.search(config)
-    if config and not is_usual and find_spec("nbgrader"):
+    is_usual = any(course.glob("source/*")) and not _LAYOUT_SETTING.search(text)
+    if text and not is_usual and find_spec("nbgrader"):
         settings = Configuration(course.resolve())
-        stage = settings.directory.source_directory
-        folders = {lab: settings.path(stage, ".", lab.stem) for lab in folders}
-    return {lab: folder / f"{lab.stem}.ipynb" for lab, folder in folders.items()}
+        stages = settings.directory.source_directory, settings.directory.release_directory
+        source, release = (str(settings.path(stage, ".", "\0")) for stage in stages)
+        markers = settings.markers
+    folders, released = _folders_like(source), _folders_like(release)
+    found = [
+        (_lab_in(path), SourceFile(path, name, markers))
+        for name, folder in folders.items()
+        for path in sorted(folder.glob("*.ipynb"))
+    ]
+    return {
+        lab: _only([file for stem, file in found if stem == lab.stem], released, lab)
+        or SourceFile(Path(source.replace("\0", lab.stem), f"{lab.stem}.ipynb"), lab.stem, markers)
+        for lab in labs
+    }
+
+
+def _lab_in(path: Path) -> str:
+    """The stem of the lab that a notebook is, by its name or else by its metadata."""
+    if not re.fullmatch(r"lab\d\d_\w+", path.stem):
+        with suppress(OSError, Unreadable):
+            return parse_notebook(path.name, path.read_bytes()).stem
+    return path.stem
+
+
+def _only(files: list[SourceFile], released: Mapping[str, Path], lab: Lab) -> SourceFile | None:
+    """Of several copies of a lab, the one that was handed out."""
+    handed_out = [
+        f
+        for f in files
+        if f.assignment in released and (released[f.assignment] / f.path.name).is_file()
+    ]
+    if len(chosen := handed_out or files) > 1:
+        raise InputError(
+            f"The course has lab {lab.number} more than once: {chosen[0].path} and "
+            f"{chosen[1].path}. Move the one that you do not want marked out of source/."
+        )
+    return chosen[0] if chosen else None
+
+
+def _folders_like(pattern: str) -> dict[str, Path]:
+    """The folders that have some name where the pattern has a zero character, by that name."""
+    before, _, after = pattern.partition("\0")
+    named = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
+    folders = sorted(glob.glob(f"{glob.escape(before)}*{glob.escape(after)}"))  # noqa: PTH207
+    return {m[1]: Path(f) for f in folders if (m := named.fullmatch(f)) and Path(f).is_dir()}
 
 
 class Configuration:
@@ -55,6 +160,10 @@ class Configuration:
             self.directory = CourseDirectory(config=self._config)
 
     @property
+    def markers(self) -> dict[str, str]:
+        return markers_in(self._config)
+
+    @property
     def exports_zeros(self) -> bool:
         """Whether `nbgrader export` is the stock one, which gives 0 to work that has no mark."""
         return "plugin_class" not in self._config.ExportApp
@@ -68,19 +177,14 @@ class Configuration:
     def submitted(self) -> Path:
         return Path(self.directory.root, self.directory.submitted_directory)
 
-    def path(self, stage: str, student: str, stem: str) -> Path:
-        return Path(self.directory.format_path(stage, student, stem))
+    def path(self, stage: str, student: str, assignment: str) -> Path:
+        return Path(self.directory.format_path(stage, student, assignment))
 
-    def collected(self, stem: str) -> dict[str, Path]:
+    def collected(self, assignment: str) -> dict[str, Path]:
         """Each student's folder for a lab, if the course has a layout of its own."""
         if Path(self.directory.directory_structure).parts == _USUAL_STRUCTURE:
             return {}
-        before, _, after = str(self.path(self.directory.submitted_directory, "\0", stem)).partition(
-            "\0"
-        )
-        pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
-        folders = sorted(glob.glob(f"{glob.escape(before)}*{glob.escape(after)}"))  # noqa: PTH207
-        return {m[1]: Path(f) for f in folders if (m := pattern.fullmatch(f)) and Path(f).is_dir()}
+        return _folders_like(str(self.path(self.directory.submitted_directory, "\0", assignment)))
 
     def late_penalty(self, student: str, score: float, seconds: float) -> float | None:
         """What the course's plugin takes off, held between 0 and the score as nbgrader holds it."""

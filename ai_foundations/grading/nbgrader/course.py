@@ -16,10 +16,16 @@ from ai_foundations.course.copies import Copied, copy_labs, labs_to_write, saved
 from ai_foundations.course.export import lab_notebook, replace_dead_links
 from ai_foundations.course.install_cell import install_options
 from ai_foundations.feedback import Lab
-from ai_foundations.grading.nbgrader.configuration import source_notebooks
-from ai_foundations.grading.nbgrader.settings import CONFIG, SETTINGS, course_seed, settings_text
+from ai_foundations.grading.nbgrader.configuration import (
+    CONFIG,
+    EXPORT_SETTING,
+    SETTINGS,
+    course_seed,
+    settings_text,
+    source_files,
+)
 from ai_foundations.utils.errors import InputError
-from ai_foundations.utils.files import write_if_absent
+from ai_foundations.utils.files import read_text, write_if_absent
 
 _CONFIG = '''\
 """nbgrader's settings for this course. Run nbgrader's commands from this folder."""
@@ -30,18 +36,26 @@ c.CourseDirectory.course_id = "ai_foundations"
 
 # Some cells draw charts or run PyTorch, which can take a while on a busy machine.
 c.Execute.timeout = 120
-
-# `nbgrader export` as usual, except that a student with no mark for a lab gets no score, not 0.
-c.ExportApp.plugin_class = "ai_foundations.grading.nbgrader.export.CsvExport"
 '''
+_PLUGINS = "ai_foundations.grading.nbgrader.plugins"
+# Each with why a course wants it.
+_SAFEGUARDS = {
+    EXPORT_SETTING: "`nbgrader export` leaves a score empty if it is missing, unfinished or held.",
+    f'c.GenerateFeedback.preprocessors.prepend(["{_PLUGINS}.HideHiddenTests"])': (
+        "`nbgrader generate_feedback` shows students neither the hidden tests nor the seed."
+    ),
+    f'c.GenerateAssignment.preprocessors.prepend(["{_PLUGINS}.RefuseEditedSolutions"])': (
+        "`nbgrader generate_assignment` refuses a solution that our check would not pass."
+    ),
+}
 _BLANK = re.compile(r" *(return|[^#]+ =) \.\.\.")
 _TEST = """\
 feedback.require({name}, "{name}")
 ### BEGIN HIDDEN TESTS
 feedback.require({name}, "{name}", seed="{seed}")
 ### END HIDDEN TESTS"""
-# It must not raise, or `nbgrader validate` would warn of lost credit.
-_BONUS_TEST = 'feedback.check({name}, "{name}")'
+# What students see must not raise, or `nbgrader validate` would warn of lost credit.
+_BONUS_TEST = _TEST.replace("require", "check", 1)
 
 
 def init_course(
@@ -52,7 +66,7 @@ def init_course(
         raise InputError(f"{folder} is a file. Give a folder for the course.")
     earlier_seed = course_seed(folder)
     seed = earlier_seed or secrets.token_hex(8)
-    paths = source_notebooks(folder, all_labs())
+    paths = {lab: file.path for lab, file in source_files(folder, all_labs()).items()}
     labs = labs_to_write(paths, numbers, is_first_time=not earlier_seed)
     if not colab and install_from is None:
         colab, install_from = _options_in_use(paths.values())
@@ -65,11 +79,21 @@ def init_course(
         return made
 
     copied = copy_labs(paths, labs, make)
-    files = {folder / SETTINGS: settings_text(seed), folder / CONFIG: _CONFIG}
+    files = {folder / SETTINGS: settings_text(seed), folder / CONFIG: _CONFIG + _lines(_SAFEGUARDS)}
     written = {path: write_if_absent(path, text) for path, text in files.items()}
     if not earlier_seed:
         (folder / "submitted").mkdir(exist_ok=True)
     return replace(copied, written={**written, **copied.written})
+
+
+def missing_safeguards(folder: Path) -> str:
+    """The lines that a new course has in its settings, and this one lacks."""
+    text = read_text(folder / CONFIG, 1024**2)
+    return _lines(line for line in _SAFEGUARDS if re.findall(r"\w+", line)[-1] not in text)
+
+
+def _lines(safeguards: Iterable[str]) -> str:
+    return "".join(f"\n# {_SAFEGUARDS[line]}\n{line}\n" for line in safeguards)
 
 
 def _options_in_use(paths: Iterable[Path]) -> tuple[bool, str | None]:

@@ -10,7 +10,7 @@ from ai_foundations.utils.files import write_atomically
 
 
 class CsvExport(CsvExportPlugin):  # type: ignore[misc]
-    """nbgrader's own table, but a student with no mark for a lab has an empty score and not 0."""
+    """nbgrader's own table, but a score that is missing, unfinished or held is left empty."""
 
     def export(self, gradebook: Any) -> None:
         super().export(gradebook)
@@ -23,19 +23,26 @@ class CsvExport(CsvExportPlugin):  # type: ignore[misc]
 
 
 def _unmarked_lines(gradebook: Any) -> Iterator[str]:
-    """How each line starts that is for no submission, or for one that has no mark."""
+    """How each line starts that is for no submission, or for one whose score is not final."""
     for lab in gradebook.assignments:
         submissions = {each.student_id: each for each in lab.submissions}
         for student in gradebook.students:
             each = submissions.get(student.id)
-            if not each or (each.needs_manual_grade and not _has_a_mark(each)):
+            if not each or not _is_final(each):
                 handed_in = each.timestamp if each else None
                 yield f"{lab.name},{lab.duedate or ''},{handed_in or ''},{student.id},"
 
 
-def _has_a_mark(submission: Any) -> bool:
-    grades = (grade for notebook in submission.notebooks for grade in notebook.grades)
-    return any(grade.auto_score is not None or grade.manual_score is not None for grade in grades)
+def _is_final(submission: Any) -> bool:
+    """`grade` holds a score by asking for a mark on a cell that has an automatic one."""
+    grades = [grade for notebook in submission.notebooks for grade in notebook.grades]
+    unmarked = (each for each in grades if each.auto_score is None and each.manual_score is None)
+    is_held = any(
+        each.needs_manual_grade and each.notebook.flagged
+        for each in grades
+        if each.auto_score is not None
+    )
+    return not is_held and not any(each.max_score for each in unmarked)
 
 
 def _emptied(line: str) -> str:

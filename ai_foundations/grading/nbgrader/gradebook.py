@@ -1,12 +1,12 @@
-"""Fills an nbgrader course's gradebook and `autograded/` folder, and reads back its totals."""
+"""Fills an nbgrader course's gradebook and `autograded/` folder, and reads back its marks."""
 
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -15,12 +15,20 @@ from typing import Any
 from ai_foundations.feedback import Lab
 from ai_foundations.grading.lms import Person
 from ai_foundations.grading.marking import Assignment
-from ai_foundations.grading.marking.marker import HIDDEN_SEED
-from ai_foundations.grading.nbgrader.configuration import EXPORTER, Configuration
+from ai_foundations.grading.marking.assignments import without_hidden_parts
+from ai_foundations.grading.marking.edited_solutions import refuse_edited_solutions
+from ai_foundations.grading.marking.writing import Writing
+from ai_foundations.grading.nbgrader.configuration import (
+    CONFIG,
+    EXPORT_SETTING,
+    Configuration,
+    course_seed,
+    source_of_lab,
+)
 from ai_foundations.grading.nbgrader.enrolment import describe, enrol
 from ai_foundations.grading.nbgrader.formgrader import Json, autograded_notebook, changed_answers
-from ai_foundations.grading.nbgrader.settings import CONFIG, course_seed
-from ai_foundations.grading.results import CellScore, GradebookEntry, Result, Row
+from ai_foundations.grading.reports import locked
+from ai_foundations.grading.results import Doubt, Mark, MarkedOn, Result
 from ai_foundations.grading.submissions import Submission
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import write_atomically
@@ -28,19 +36,20 @@ from ai_foundations.utils.notebooks import read_notebook
 from ai_foundations.utils.programs import put_scripts_on_path
 
 _NO_RESPONSE = "No response."  # nbgrader's comment on an answer that is as it was handed out
+# In the metadata of a notebook in `autograded/`: the digest of the file that it shows, and each
+# mark by hand that was given for an earlier one, as its score and a `MarkedOn`.
+_HISTORY = "ai_foundations_marking"
 
 
 class Gradebook:
-    """One assignment of a course. No grade changes until `save`.
+    """One assignment of a course, which no other run may use meanwhile.
 
-    `assignment` is what to mark. `points` has every graded cell, those marked by hand too.
+    No grade changes until `save`. `assignment` is what to mark. `points` has every graded cell,
+    those marked by hand too.
     """
 
-    def __init__(self, folder: Path, lab: Lab) -> None:
-        if not (folder / CONFIG).is_file():
-            raise InputError(
-                f"{folder} is not an nbgrader course. Make one with `ai-foundations course init`."
-            )
+    def __init__(self, folder: Path, lab: Lab, on_wait: Callable[[Path], None]) -> None:
+        source = source_of_lab(folder, lab)
         try:
             from nbgrader import api
         except ImportError as error:
@@ -50,61 +59,66 @@ class Gradebook:
         from ai_foundations.course.editions import has_newer_edition  # which imports nbformat
 
         put_scripts_on_path()  # nbgrader runs `alembic` by name
-        self.seed = course_seed(folder) or HIDDEN_SEED
-        self.configuration = Configuration(folder.resolve())
-        self._api, self._lab = api, lab
-        self._course = self.configuration.directory
-        source = self._path(self._course.source_directory, ".")
-        written = Assignment.of_source(lab, source / f"{lab.stem}.ipynb")
-        if (notebook := read_notebook(source / f"{lab.stem}.ipynb")) is None:
-            raise InputError(f"{source / lab.stem}.ipynb is damaged. Put back a good copy of it.")
-        self._source, self.is_outdated = notebook, has_newer_edition(lab, notebook)
-        try:
-            self._book = api.Gradebook(
-                self._course.db_url, self._course.course_id or "default_course"
-            )
-        except Exception as error:  # nbgrader, SQLAlchemy and the driver each have their own
-            raise InputError(
-                f"The gradebook of {folder} cannot be opened: {error!s:.200}"
-            ) from error
-        try:
-            self._notebook = self._assignment_notebook(folder)
-        except InputError:
-            self._book.close()
-            raise
+        self.seed, self.configuration = course_seed(folder), Configuration(folder.resolve())
+        self._api, self._course, self._file = api, self.configuration.directory, source.path.name
+        written = Assignment.of_source(lab, source)
+        if (notebook := read_notebook(source.path)) is None:
+            raise InputError(f"{source.path} is damaged. Put back a good copy of it.")
+        refuse_edited_solutions(written)
+        self._source, self._has_newer_edition = notebook, has_newer_edition(lab, notebook)
+        with ExitStack() as stack:
+            stack.enter_context(locked(folder, on_wait, ".gradebook.lock"))
+            self._book = self._opened(folder)
+            stack.callback(self._book.close)
+            self._notebook = self._assignment_notebook(folder, source.assignment, source.path.stem)
+            self._spool = Path(tempfile.mkdtemp(prefix="ai-foundations-"))
+            stack.callback(shutil.rmtree, self._spool, ignore_errors=True)
+            self.close = stack.pop_all().close
         self._book.db.autoflush = False
         self._tests = {c.id: c.name for c in written.cells if c.kind != "manual"}
         self._answers = {f"answer-{name}": name for name in lab.exercises}
         self.points = self._points([cell.id for cell in written.cells])
         # As in nbgrader, what counts is what was last handed out.
-        handed_out = {cell.name: cell.max_score for cell in _graded_cells(self._notebook)}
-        cells = (replace(c, points=handed_out[c.id]) for c in written.cells if c.id in handed_out)
-        self.assignment = replace(written, cells=tuple(cells))
-        self._is_edited_since = handed_out != {cell.id: cell.points for cell in written.cells}
-        self._released = {cell.name: cell.source for cell in self._notebook.source_cells}
+        worth = {cell.name: cell.max_score for cell in _graded_cells(self._notebook)}
+        cells = (replace(c, points=worth[c.id]) for c in written.cells if c.id in worth)
+        self._is_edited_since = worth != {cell.id: cell.points for cell in written.cells}
+        released = {cell.name: cell.source for cell in self._notebook.source_cells}
+        handed_out = [
+            replace(cell, text=without_hidden_parts(source.with_usual_markers(released[tag])))
+            if (tag := next((tag for tag in cell.tags if tag in released), None))
+            else cell
+            for cell in written.handed_out
+        ]
+        self.assignment = replace(written, cells=tuple(cells), handed_out=handed_out)
         self._essays = {cell.name for cell in self._notebook.solution_cells}
         self._students = {student.id: student for student in self._book.students}
         self._submissions = {s.student_id: s for s in self._notebook.assignment.submissions}
         self._ids: dict[str, str] = {}
         self._people: Mapping[str, Person] = {}
-        self._added: dict[str, str] = {}  # each student's id, and when they handed in
-        self._has_unreadable = False
-        self._spool = Path(tempfile.mkdtemp(prefix="ai-foundations-"))
+        self._entered: dict[str, str] = {}  # each student's id, and when they handed in
 
-    def _assignment_notebook(self, folder: Path) -> Any:
+    def _opened(self, folder: Path) -> Any:
+        try:
+            course_id = self._course.course_id or "default_course"
+            return self._api.Gradebook(self._course.db_url, course_id)
+        except Exception as error:  # nbgrader, SQLAlchemy and the driver each have their own
+            raise InputError(
+                f"The gradebook of {folder} cannot be opened: {error!s:.200}"
+            ) from error
+
+    def _assignment_notebook(self, folder: Path, assignment: str, notebook: str) -> Any:
         """The lab in the gradebook. If it is not there yet, nbgrader is asked to put it there."""
-        stem = self._lab.stem
         with suppress(self._api.MissingEntry):
-            return self._book.find_notebook(stem, stem)
+            return self._book.find_notebook(notebook, assignment)
         self._book.db.rollback()
-        command = [sys.executable, "-m", "nbgrader", "generate_assignment", stem]
+        command = [sys.executable, "-m", "nbgrader", "generate_assignment", assignment]
         subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
         try:
-            return self._book.find_notebook(stem, stem)
+            return self._book.find_notebook(notebook, assignment)
         except self._api.MissingEntry as error:
             raise InputError(
-                f"The gradebook does not hold {stem}. "
-                f"In {folder}, run `nbgrader generate_assignment {stem} --force` first."
+                f"The gradebook does not hold {assignment}. "
+                f"In {folder}, run `nbgrader generate_assignment {assignment} --force` first."
             ) from error
 
     def _points(self, order: Sequence[str]) -> dict[str, float]:
@@ -121,66 +135,75 @@ class Gradebook:
         """What results call a cell: its exercise, or the instructor's id for it."""
         if cell.notebook_id != self._notebook.id:
             return f"{cell.notebook.name}/{cell.name}"
-        return str(self._tests.get(cell.name, cell.name))
+        return str(self._tests.get(cell.name) or self._answers.get(cell.name, cell.name))
 
-    def enrol(self, submissions: Sequence[Submission], people: Mapping[str, Person]) -> None:
-        self._ids = enrol(submissions, people, list(self._students.values()))
+    def enrol(self, students: Sequence[Submission | Result], people: Mapping[str, Person]) -> None:
+        self._ids = enrol(students, people, list(self._students.values()))
         self._people = people
 
-    def add(self, result: Result) -> Result:
+    def enter(self, result: Result, writing: Writing) -> Result:
         """Enters a result, and returns it with the instructor's marks, comments and penalty."""
         if not result.file:
             return result
-        name = self._ids[result.student]
-        submission = self._submissions.get(name) or self._new_submission(
-            self._student(name, result)
-        )
+        student = self._ids[result.student]
+        submission = self._submissions.get(student) or self._new_submission(student, result)
         if person := self._people.get(result.student):
             describe(submission.student, person)
         submission.timestamp = _time(result.handed_in) or submission.timestamp
-        submitted = self._submitted(submission)
-        submitted.flagged = bool(submitted.flagged) or result.status != "graded"
+        released = [cell.text for cell in self.assignment.handed_out]
         names = self._tests | self._answers
-        notebook = autograded_notebook(self._source, self._released, names, result)
-        is_marked = any(grade.manual_score is not None for grade in submitted.grades)
-        changed = self._changed(name, notebook) if is_marked else set()
-        doubts = tuple(self._record(submitted, result, changed))
-        submitted.flagged |= bool(doubts)
-        submitted.late_submission_penalty = self._penalty(submission, submitted)
-        (self._spool / name).write_text(json.dumps(notebook), encoding="utf-8")
-        self._added[name] = result.handed_in
-        if result.late and not submission.timestamp and self.configuration.has_late_penalty:
-            doubts += ("The LMS says that it is late, but not by how much, so it has no penalty.",)
-        # Where nbgrader knows both times, an extension that it holds overrules the LMS.
-        is_timed = submission.timestamp and submission.duedate
-        result = replace(
-            result,
-            late=submission.total_seconds_late > 0 if is_timed else result.late,
-            reasons=result.reasons + doubts,
-            gradebook_entry=self._standing(submission),
+        notebook = autograded_notebook(self._source, released, names, result, writing)
+        earlier = self._shown_until_now(submission)
+        ages = self._ages(submission, earlier)
+        if earlier and earlier["metadata"].get(_HISTORY, {}).get("digest") not in (
+            None,
+            result.digest,
+        ):
+            ages = {name: _older(age) for name, age in ages.items()}
+        changed = changed_answers(earlier, notebook, self._answers) if earlier else ()
+        changed_names = {self._answers.get(cell_id, cell_id) for cell_id in changed}
+        ages |= dict.fromkeys(
+            self._set_scores(submission, result, writing, changed_names), "an earlier answer"
         )
-        self._has_unreadable |= result.score is None
-        return result
+        grades = self._grades(submission)
+        marks = {name: [grades[name].manual_score, age] for name, age in ages.items()}
+        history = {_HISTORY: {"digest": result.digest, "marks": marks}}
+        notebook["metadata"] = {**notebook["metadata"], **history}
+        (self._spool / student).write_text(json.dumps(notebook), encoding="utf-8")
+        self._entered[student] = result.handed_in
+        is_untimed = (result.late or result.handed_in) and not submission.timestamp
+        if is_untimed and self.configuration.has_late_penalty:
+            reason = "It may be late, but nothing says by how much, so it has no penalty."
+            result = replace(result, doubts=(*result.doubts, Doubt(reason)))
+        return self._with_marks(result, submission, ages)
 
-    def has_changed(self, row: Row) -> bool:
-        """Whether the marks or the penalty here are no longer those in an earlier run's row."""
-        if not (submission := self._submissions.get(row.gradebook_id)):
-            return False
-        entry, submitted = self._standing(submission), self._submitted(submission)
-        others = entry.late_penalty - (submitted.late_submission_penalty or 0)
-        penalty = others + (self._penalty(submission, submitted) or 0)
-        scores = {part.name: part.score for part in entry.parts}
-        return scores != row.scores or round(penalty - row.late_penalty, 4) != 0
+    def brought_up_to_date(self, result: Result) -> Result:
+        """An earlier run's result, with the marks and the penalty that the gradebook now has."""
+        submission = self._submissions.get(result.gradebook_id or self._ids[result.student])
+        if not (result.file and submission):
+            return result
+        ages = self._ages(submission, self._shown_until_now(submission))
+        now = self._with_marks(result, submission, ages)
+        if result.has_messages:
+            before, after = ({m.name: m.automatic for m in each.marks} for each in (result, now))
+            return replace(result, is_stale=True) if before and before != after else now
+        is_same = (now.score is None) == (result.score is None)
+        is_same = is_same and abs((now.score or 0) - (result.score or 0)) < 1e-4
+        is_stale = not is_same or bool(now.waiting and not result.waiting)
+        return replace(result, gradebook_id=now.gradebook_id, is_stale=is_stale)
 
-    def save(self) -> None:
-        """Records every result in one transaction."""
+    def save(self, results: Sequence[Result]) -> None:
+        """Records every result in one transaction. Formgrader lists a held one as to be marked."""
         from sqlalchemy.exc import SQLAlchemyError
 
-        for name, handed_in in self._added.items():
-            folder = self._path(self._course.autograded_directory, name)
-            write_atomically(folder / f"{self._lab.stem}.ipynb", (self._spool / name).read_bytes())
+        for result in results:
+            if submission := self._submissions.get(result.gradebook_id):
+                self._flag(submission, result)
+        for student, handed_in in self._entered.items():
+            path = self._autograded(student)
+            write_atomically(path, (self._spool / student).read_bytes())
             if _time(handed_in):
-                write_atomically(folder / "timestamp.txt", handed_in)
+                write_atomically(path.with_name("timestamp.txt"), handed_in)
         try:
             self._book.db.commit()
         except SQLAlchemyError as error:
@@ -189,114 +212,153 @@ class Gradebook:
                 f"{getattr(error, 'orig', error)!s:.200}. No grade was changed."
             ) from error
 
-    def warnings(self) -> Iterator[str]:
+    def add_notices(
+        self, results: Sequence[Result], remarks: list[str], warnings: list[str]
+    ) -> None:
+        remarks.append(
+            f"Marked as the course in {self._course.root} has it, with the marks and penalties in "
+            "its gradebook. That gradebook is filled in."
+        )
+        if self._has_newer_edition:
+            remarks.append(
+                "There is a newer edition of this lab. Yours is unchanged, and is what was marked. "
+                "`ai-foundations course init`, run on the course, says how to take the new one."
+            )
         if self._is_edited_since:
-            yield (
+            warnings.append(
                 "The graded cells in source/ have changed since the lab was handed out, and these "
                 "scores use the earlier cells and points. For the new ones, run `nbgrader "
-                f"generate_assignment {self._lab.stem} --force` and grade again."
+                f"generate_assignment {self.assignment.name} --force` and grade again."
             )
-        if self._has_unreadable and self.configuration.exports_zeros:
-            yield (
-                "`nbgrader export` would give 0 to the work that could not be read. For an empty "
-                f'score, add this line to {CONFIG}:\n  c.ExportApp.plugin_class = "{EXPORTER}"'
+        is_unfinished = any(each.file and each.status != "graded" for each in results)
+        if is_unfinished and self.configuration.exports_zeros:
+            warnings.append(
+                "`nbgrader export` would give 0 to unreadable work, and export the held "
+                f"scores. To leave those empty, add this line to {CONFIG}:\n  {EXPORT_SETTING}"
             )
 
-    def close(self) -> None:
-        self._book.close()
-        shutil.rmtree(self._spool, ignore_errors=True)
-
-    def _path(self, stage: str, student: str) -> Path:
-        return self.configuration.path(stage, student, self._lab.stem)
+    def _autograded(self, student: str) -> Path:
+        stage = self._course.autograded_directory
+        return self.configuration.path(stage, student, self.assignment.name) / self._file
 
     def _submitted(self, submission: Any) -> Any:
         return next(n for n in submission.notebooks if n.notebook is self._notebook)
 
-    def _penalty(self, submission: Any, submitted: Any) -> float | None:
-        score = sum(_score(grade) or 0 for grade in submitted.grades)
-        seconds = submission.total_seconds_late
-        return self.configuration.late_penalty(submission.student.id, score, seconds)
+    def _grades(self, submission: Any) -> dict[str, Any]:
+        return {self._name(grade.cell): grade for n in submission.notebooks for grade in n.grades}
 
-    def _changed(self, student: str, notebook: Json) -> set[str]:
-        """The names of the answers that are not the ones which formgrader has shown until now."""
-        path = self._path(self._course.autograded_directory, student) / f"{self._lab.stem}.ipynb"
-        earlier = read_notebook(path) if path.is_file() else None
-        changed = changed_answers(earlier, notebook, self._answers) if earlier else ()
-        return {self._answers.get(cell_id, cell_id) for cell_id in changed}
+    def _shown_until_now(self, submission: Any) -> Json | None:
+        """The notebook that formgrader has shown, if the instructor has marked any of it."""
+        is_marked = any(g.manual_score is not None for g in self._submitted(submission).grades)
+        path = self._autograded(submission.student.id)
+        return read_notebook(path) if is_marked and path.is_file() else None
 
-    def _student(self, name: str, result: Result) -> Any:
-        lms_id = result.identity.lms_id or None
-        return self._students.get(name) or self._api.Student(id=name, lms_user_id=lms_id)
+    def _ages(self, submission: Any, shown: Json | None) -> dict[str, MarkedOn]:
+        """What each mark by hand was given for. One that was changed or saved again is new."""
+        history = shown["metadata"].get(_HISTORY, {}).get("marks", {}) if shown else {}
+        ages: dict[str, MarkedOn] = {}
+        for name, grade in self._grades(submission).items():
+            if grade.manual_score is not None:
+                score, age = history.get(name, (None, "this file"))
+                is_saved_again = age == "an earlier answer" and not grade.needs_manual_grade
+                ages[name] = "this file" if score != grade.manual_score or is_saved_again else age
+        return ages
 
-    def _new_submission(self, student: Any) -> Any:
+    def _new_submission(self, student_id: str, result: Result) -> Any:
         """What `Gradebook.add_submission` makes, without its commit for every student."""
         api, assignment = self._api, self._notebook.assignment
+        student = self._students.get(student_id)
+        student = student or api.Student(id=student_id, lms_user_id=result.identity.lms_id or None)
         submission = api.SubmittedAssignment(assignment=assignment, student=student)
         self._book.db.add(submission)
         for notebook in assignment.notebooks:
             submitted = api.SubmittedNotebook(notebook=notebook, assignment=submission)
-            grades = [*notebook.grade_cells, *notebook.task_cells]
             comments = [*notebook.solution_cells, *notebook.task_cells]
-            submitted.grades = [api.Grade(cell=cell) for cell in grades]
+            submitted.grades = [api.Grade(cell=cell) for cell in _graded_cells(notebook)]
             submitted.comments = [api.Comment(cell=cell) for cell in comments]
             self._book.db.add(submitted)
+        self._submissions[student_id] = submission
         return submission
 
-    def _record(self, submitted: Any, result: Result, changed: Collection[str]) -> Iterator[str]:
-        """Sets the automatic scores. A manual one stands, but a changed answer needs a look."""
-        scores = {mark.exercise: mark.score for mark in result.marks}
-        answers = dict(result.added_cells)
-        blank = {n for n in self._essays if n in answers and answers[n] == self._released.get(n)}
+    def _set_scores(
+        self, submission: Any, result: Result, writing: Writing, changed: Collection[str]
+    ) -> list[str]:
+        """Sets the automatic scores, and names each mark by hand whose answer is now another."""
+        scores = {mark.name: mark.automatic for mark in result.marks}
+        essays = self._essays & {cell.id for cell in self.assignment.manual}
+        blank = {name for name in essays if result.marks and writing.is_blank(name)}
+        submitted, overtaken = self._submitted(submission), []
         for grade in submitted.grades:
             name = self._name(grade.cell)
-            if result.marks and name not in scores and grade.cell.name not in self._essays:
-                continue  # it is not ours to mark
+            is_ours = not result.marks or name in scores or name in essays
             # An unreadable regrade must not keep the old score.
-            score = scores.get(name, 0 if name in blank else None)
-            is_overruled = grade.manual_score is not None
-            is_another = score != grade.auto_score or name in changed
-            if is_another or not is_overruled:
-                grade.needs_manual_grade = score is None or is_overruled
-            if is_overruled and is_another:
-                yield f"The answer to {name} has changed, and your mark for the earlier one stands."
+            score = scores.get(name, 0 if name in blank else None) if is_ours else grade.auto_score
+            if grade.manual_score is not None and (score != grade.auto_score or name in changed):
+                overtaken.append(name)
             grade.auto_score = score
         for comment in submitted.comments:
             comment.auto_comment = _NO_RESPONSE if comment.cell.name in blank else None
+        return overtaken
 
-    def _standing(self, submission: Any) -> GradebookEntry:
-        notebooks = submission.notebooks
-        grades = {self._name(grade.cell): grade for each in notebooks for grade in each.grades}
-        parts = (
-            CellScore(
-                name, worth, _score(grade), grade.manual_score is not None, grade.extra_credit or 0
+    def _with_marks(self, result: Result, submission: Any, ages: Mapping[str, MarkedOn]) -> Result:
+        grades, ours = self._grades(submission), {mark.name: mark for mark in result.marks}
+        comments = {
+            self._name(comment.cell): text
+            for notebook in submission.notebooks
+            for comment in notebook.comments
+            if (text := (comment.manual_comment or "").strip())
+        }
+        marks = [
+            replace(
+                ours.get(name, Mark(name, worth)),
+                automatic=grade.auto_score,
+                manual=grade.manual_score,
+                marked_on=ages.get(name, "this file"),
+                extra_credit=grade.extra_credit or 0,
+                comment=comments.pop(name, ""),
             )
             for name, worth in self.points.items()
             if (grade := grades.get(name))
-        )
-        comments = sorted(
-            (self._answers.get(comment.cell.name) or self._name(comment.cell), text)
-            for each in notebooks
-            for comment in each.comments
-            if (text := (comment.manual_comment or "").strip())
-        )
-        is_extended = submission.extension and submission.assignment.duedate
-        return GradebookEntry(
-            tuple(parts),
-            tuple(comments),
-            sum(each.late_submission_penalty or 0 for each in notebooks),
-            f"{submission.duedate:%Y-%m-%d %H:%M} UTC" if is_extended else "",
+        ]
+        marks += [Mark(name, 0, comment=text) for name, text in sorted(comments.items())]
+        submitted = self._submitted(submission)
+        own = {self._name(grade.cell) for grade in submitted.grades}
+        submitted.late_submission_penalty = self.configuration.late_penalty(
             submission.student.id,
+            sum(mark.score or 0 for mark in marks if mark.name in own),
+            submission.total_seconds_late,
         )
+        # Where nbgrader knows both times, an extension that it holds overrules the LMS.
+        is_timed = submission.timestamp and submission.duedate
+        is_extended = submission.extension and submission.assignment.duedate
+        return replace(
+            result,
+            marks=tuple(marks),
+            late=submission.total_seconds_late > 0 if is_timed else result.late,
+            late_penalty=sum(each.late_submission_penalty or 0 for each in submission.notebooks),
+            extended_to=f"{submission.duedate:%Y-%m-%d %H:%M} UTC" if is_extended else "",
+            gradebook_id=submission.student.id,
+        )
+
+    def _flag(self, submission: Any, result: Result) -> None:
+        """A doubt about all of the work is put on the first cell, where a mark would settle it."""
+        doubts, submitted = result.open_doubts, self._submitted(submission)
+        held = {mark.name for mark in result.marks if mark.open_doubt in doubts}
+        if result.needs_a_look and not held:
+            held = {next(iter(self.assignment.worth))}
+        for grade in submitted.grades:
+            is_unmarked = grade.auto_score is None and grade.manual_score is None
+            grade.needs_manual_grade = is_unmarked or self._name(grade.cell) in held
+        had_doubts = result.doubts or result.accepted or any(m.doubt for m in result.marks)
+        submitted.flagged = result.needs_a_look or (bool(submitted.flagged) and not had_doubts)
 
 
 def _graded_cells(notebook: Any) -> list[Any]:
     return [*notebook.grade_cells, *notebook.task_cells]
 
 
-def _score(grade: Any) -> float | None:
-    """nbgrader's `Grade.score`, which only its database can work out. No mark is None, not 0."""
-    mark = grade.auto_score if grade.manual_score is None else grade.manual_score
-    return None if mark is None else float(mark + (grade.extra_credit or 0))
+def _older(age: MarkedOn) -> MarkedOn:
+    return "an earlier file" if age == "this file" else age
 
 
 def _time(text: str) -> datetime | None:

@@ -29,9 +29,8 @@ from ai_foundations.feedback import CourseError, FunctionExercise, Lab
 from ai_foundations.feedback.exercises import Exercise, SingleAnswerExercise
 from ai_foundations.feedback.observing.program import TOO_LONG
 from ai_foundations.feedback.values import matches
-from ai_foundations.grading.nbgrader.configuration import source_notebooks
+from ai_foundations.grading.nbgrader.configuration import course_seed, source_files
 from ai_foundations.grading.nbgrader.course import as_assignment
-from ai_foundations.grading.nbgrader.settings import course_seed
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import write_atomically
 from ai_foundations.utils.notebooks import notebook_text, read_notebook
@@ -65,7 +64,7 @@ def build_course(course: Path) -> Iterator[str]:
 
 def _built(course: Path, lab: Lab, seed: str) -> tuple[Path, NotebookNode, list[str]]:
     """The path of a lab's notebook, what it should hold, and the ids of the edited cells."""
-    path = source_notebooks(course, [lab])[lab]
+    path = source_files(course, [lab])[lab].path
     _check_file(lab)
     made = _notebook_to_add_to(course, path, lab)
     wanted = {each.id: _stamped(each) for each in as_assignment(_own_cells(lab), lab, seed)}

@@ -1,4 +1,4 @@
-"""The results folder. Nothing in it changes until every new file is complete."""
+"""The results folder. One run has it at a time, and changes it once every file is complete."""
 
 import hashlib
 import json
@@ -6,18 +6,19 @@ import re
 import shutil
 import sys
 import tempfile
-import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from ai_foundations.utils.files import write_atomically
 
 _DIGESTS_FILE = ".written.json"
 _ENCODING = sys.getfilesystemencoding()
 _PREFIX = ".grading-"
-_ABANDONED_SECONDS = 24 * 3600
+_LOCK_FILE = ".grading.lock"
 _RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
 
@@ -36,14 +37,36 @@ def file_names(students: Iterable[str], in_use: Iterable[str] = ()) -> dict[str,
     return names
 
 
+@contextmanager
+def locked(folder: Path, on_wait: Callable[[Path], None], name: str = _LOCK_FILE) -> Iterator[None]:
+    """Waits until no other run has the folder. After an error, it removes whatever it made."""
+    path = folder / name
+    made = [each for each in (path, folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        on_wait(folder)
+        lock.acquire()
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for each in made:
+                each.rmdir() if each.is_dir() else each.unlink()
+        raise
+    finally:
+        lock.release()
+
+
 class Staging:
     """Collects files beside their destination, and moves them in together at the end."""
 
     def __init__(self, destination: Path) -> None:
         destination.mkdir(parents=True, exist_ok=True)
         for left in destination.glob(f"{_PREFIX}*"):
-            if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(left, ignore_errors=True)
+            shutil.rmtree(left, ignore_errors=True)  # a run that was killed left it
         self._destination = destination
         self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=destination))
         self._digests: dict[str, str] = {}
@@ -80,9 +103,10 @@ class Staging:
             (self.folder / name).replace(self._destination / name)
         for name in set(obsolete) - self._digests.keys():
             stale = self._destination / name
-            if stale.is_file() and _digest(stale.read_bytes()) in before.get(name, []):
+            if stale.is_file():
+                is_ours = _digest(stale.read_bytes()) in before.pop(name, [])
+                kept += [] if is_ours else [_copied_aside(stale)]
                 stale.unlink()
-                del before[name]
         self._record(before | {name: [digest] for name, digest in self._digests.items()})
         return kept
 

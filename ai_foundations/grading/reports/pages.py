@@ -1,61 +1,40 @@
-"""A feedback page for each student and a report on the class, each one self-contained file."""
+"""A feedback page for each student, and a report and a table of the class."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from statistics import mean, median
-from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
-from ai_foundations import __version__
 from ai_foundations.display.markup import prose
 from ai_foundations.display.numbers import counted
 from ai_foundations.feedback import Lab, Status
-from ai_foundations.grading.results import Result, Row, points
+from ai_foundations.grading.lms import csv_text
+from ai_foundations.grading.results import Mark, Result, points
+
+COLUMNS_BEFORE = ("student", "status", "score", "max_score")
+COLUMNS_AFTER = ("late", "lms_id", "file", "feedback", "notes", "late_penalty", "version")
 
 _MISTAKES_SHOWN = 5
-_MISTAKEN = {Status.WRONG.name, Status.ERROR.name}
-
-
-class Example(NamedTuple):
-    """One student's case of a mistake."""
-
-    exercise: str
-    cause: str
-    explanation: str
-    code: str
-
-
-def examples_in(result: Result) -> list[Example]:
-    return [
-        Example(mark.exercise, mark.verdict.cause, mark.verdict.explanation, mark.code)
-        for mark in result.marks
-        if mark.verdict.status.name in _MISTAKEN
-    ]
 
 
 class Tally:
     """How each exercise went across a class, with the first example of every mistake."""
 
-    def __init__(self, rows: Iterable[Row], examples: Iterable[Example]) -> None:
+    def __init__(self, results: Iterable[Result]) -> None:
         self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self._causes: dict[str, Counter[str]] = defaultdict(Counter)
-        self._examples: dict[tuple[str, str], Example] = {}
-        for example in examples:
-            self._examples.setdefault((example.exercise, example.cause), example)
-        for row in rows:
-            for exercise, (status, cause) in row.outcomes.items():
-                self.outcomes[exercise][status] += 1
-                if status in _MISTAKEN and (exercise, cause) in self._examples:
-                    self._causes[exercise][cause] += 1
-
-    @property
-    def examples(self) -> list[Example]:
-        """Those of the mistakes that somebody still makes."""
-        return [e for e in self._examples.values() if self._causes[e.exercise][e.cause]]
+        self._examples: dict[tuple[str, str], Mark] = {}
+        for mark in (mark for result in results for mark in result.marks):
+            if mark.verdict is not None:
+                self.outcomes[mark.name][mark.verdict.status.name] += 1
+                if mark.is_attempted and not mark.passed and mark.verdict.explanation:
+                    self._causes[mark.name][mark.verdict.cause] += 1
+                    self._examples.setdefault((mark.name, mark.verdict.cause), mark)
 
     def pass_rate(self, exercise: str) -> float:
         outcomes = self.outcomes[exercise]
@@ -66,9 +45,10 @@ class Tally:
         marked = (name for name in worth if self.outcomes[name])
         return sorted(marked, key=lambda name: (not worth[name], self.pass_rate(name)))
 
-    def mistakes(self, exercise: str) -> list[tuple[int, Example]]:
+    def mistakes(self, exercise: str) -> list[tuple[str, int, Mark]]:
+        """The commonest causes, each with how many students had it and one of their marks."""
         commonest = self._causes[exercise].most_common(_MISTAKES_SHOWN)
-        return [(count, self._examples[exercise, cause]) for cause, count in commonest]
+        return [(cause, count, self._examples[exercise, cause]) for cause, count in commonest]
 
 
 @cache
@@ -82,34 +62,47 @@ def _template(name: str) -> jinja2.Template:
         auto_reload=False,
     )
     environment.filters.update(
-        points=points, counted=counted, prose=lambda text: Markup(prose(text))
+        points=points, counted=counted, quoted=shlex.quote, prose=lambda text: Markup(prose(text))
     )
     return environment.get_template(name)
 
 
 def feedback_page(result: Result, lab: Lab) -> str:
-    return _template("feedback.html").render(result=result, lab=lab, version=__version__)
+    return _template("feedback.html").render(result=result, lab=lab)
 
 
 def class_report(
-    rows: Sequence[Row],
+    results: Sequence[Result],
     tally: Tally,
     lab: Lab,
     worth: Mapping[str, float],
     remarks: Sequence[str],
     warnings: Sequence[str],
 ) -> str:
-    scores = [round(row.score, 4) for row in rows if row.score is not None]
+    scores = [round(each.score, 4) for each in results if each.score is not None]
     return _template("report.html").render(
         lab=lab,
-        rows=rows,
+        results=results,
         tally=tally,
         worth=worth,
         remarks=remarks,
         warnings=warnings,
-        statuses=Counter(row.status for row in rows),
-        versions=sorted({row.version for row in rows}),
+        statuses=Counter(each.status for each in results),
+        versions=sorted({each.version for each in results}),
         scores=Counter(scores),
         mean=round(mean(scores), 2) if scores else None,
         median=median(scores) if scores else None,
     )
+
+
+def grades_csv(results: Sequence[Result], worth: Mapping[str, float]) -> str:
+    parts = list(dict.fromkeys([*worth, *(mark.name for each in results for mark in each.marks)]))
+    table: list[Sequence[str]] = [[*COLUMNS_BEFORE, *parts, *COLUMNS_AFTER]]
+    for result in results:
+        scores = {mark.name: mark.score for mark in result.marks}
+        most = result.max_score or sum(worth.values())
+        figures = map(points, (result.score, most, *map(scores.get, parts)))
+        details = ("late" if result.late else "", result.identity.lms_id, result.file, result.page)
+        last = (result.remarks, points(result.late_penalty or None), result.version)
+        table.append([result.student, result.status, *figures, *details, *last])
+    return csv_text(table)

@@ -1,9 +1,11 @@
 """Indexes a student's notebook: which statements to run, and which of them set each answer."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from typing import Any, TypedDict
 
 from ai_foundations.grading.running.statements import ANY_NAME, Statement, parse_leniently
@@ -11,6 +13,9 @@ from ai_foundations.utils.errors import nearest
 
 _BLANK_LINES = {"", "pass", "...", "raise NotImplementedError", "raise NotImplementedError()"}
 _RESULTS_OF_CELLS = {"_", "__", "___", "Out"}
+_OUR_GUARD = re.compile(r'if ("feedback" not in globals\(\):|feedback\.ready\(|\w+_ready\(\):)')
+_CHECKS = {"check", "require"}
+_NEARLY_THE_SAME = 0.85
 _MOST_CHARACTERS = 20_000
 
 
@@ -23,7 +28,8 @@ class Handout:
     given: frozenset[str] = frozenset()  # set-up and checks
     demonstrations: frozenset[str] = frozenset()
     exercises: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # their public facts
-    files: Mapping[str, bytes] = field(default_factory=dict)  # that came with the notebook
+    files: Mapping[str, bytes] = field(default_factory=dict)  # that lie beside the notebook
+    needs_torch: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,6 @@ class CodeCell:
     source: str
     is_code: bool = True
     answer_to: str = ""
-    under_solutions: bool = False
     test: str = ""
 
     def code_of(self, name: str) -> str:
@@ -54,9 +59,10 @@ class AnswerOutline(TypedDict):
     deciding: str  # the key of the attempt's last statement that sets the name
     needs: list[str]  # the keys of the statements that the answer may depend on
     open_ended: list[str]  # the keys of those that may define any name
+    mentions_cuda: bool  # it or a statement that it depends on
     is_simple_def: bool  # so that defining it again would give the same function
-    under_solutions: bool
-    misnamed: str  # what the exercise's own cell defines in its place
+    misnamed: str  # what the student seems to have defined in its place
+    stray_code: str  # what the exercise's own cell holds, if none of it sets the answer
 
 
 def _is_simple_def(statement: Statement, name: str) -> bool:
@@ -65,13 +71,14 @@ def _is_simple_def(statement: Statement, name: str) -> bool:
     return isinstance(statement.tree, ast.FunctionDef) and names == (name,)
 
 
+def _parameters(function: ast.FunctionDef) -> list[str]:
+    return [parameter.arg for parameter in function.args.args]
+
+
 class NotebookIndex:
     def __init__(self, cells: Sequence[CodeCell], handout: Handout) -> None:
         self._handout = handout
-        self._cells = {
-            cell: parse_leniently(cell.source) for cell in cells if not cell.under_solutions
-        }
-        self.solutions = [s for c in cells if c.under_solutions for s in parse_leniently(c.source)]
+        self._cells = {cell: parse_leniently(cell.source) for cell in cells}
         self._setters: dict[str, list[tuple[CodeCell, Statement]]] = defaultdict(list)
         for cell, statements in self._cells.items():
             for statement in () if cell.test else statements:
@@ -80,8 +87,8 @@ class NotebookIndex:
 
     def unused_demonstrations(self) -> frozenset[str]:
         """Our own charts and tables, apart from those whose variables the student goes on with."""
-        ours = self._handout.demonstrations
-        waiting = {s for statements in self._cells.values() for s in statements if s.key in ours}
+        own = (inside for cell, inside in self._cells.items() if not cell.test)
+        waiting = {s for statements in own for s in statements if self._is_demonstration(s)}
         wanted: set[str] = set()
         for statements in self._cells.values():
             assigned: set[str] = set()
@@ -95,6 +102,19 @@ class NotebookIndex:
             waiting -= used
             wanted.update(*(statement.reads for statement in used))
         return frozenset(statement.key for statement in waiting)
+
+    def _is_demonstration(self, statement: Statement) -> bool:
+        """One of today's is known by its text, and one of an earlier edition by its form."""
+        handout = self._handout
+        if statement.key in handout.demonstrations:
+            return True
+        has_our_form = "visuals" in statement.reads or bool(_OUR_GUARD.match(statement.source))
+        is_definition = isinstance(statement.tree, ast.FunctionDef | ast.ClassDef)
+        may_answer = statement.binds & handout.exercises.keys() or statement.mentions & _CHECKS
+        return has_our_form and not (is_definition or may_answer or statement.key in handout.given)
+
+    def has_several_attempts(self, name: str) -> bool:
+        return len({s.key for _, s in self._setters[name] if not self._is_stub(name, s)}) > 1
 
     def attempt(self, name: str) -> tuple[CodeCell, list[Statement]] | None:
         """The exercise's own cell, or else the last that sets it, with the lines that matter."""
@@ -124,18 +144,48 @@ class NotebookIndex:
         ]
         # A line that lost its indent can leave nothing of a function but its docstring.
         last = last or next((statement for statement in in_answer_cell if statement.error), None)
-        bound = {other for statement in in_answer_cell for other in statement.binds} - {ANY_NAME}
-        is_renamed = bound and name not in bound
+        stray = [s.source for s in in_answer_cell if not (last or self._is_given(name, s))]
+        providers = list(self._providers({name}))
         return AnswerOutline(
             code=cell.code_of(name) if cell else last.source[:_MOST_CHARACTERS] if last else "",
             syntax_error=last.error if last else "",
             deciding=last.key if last else "",
-            needs=sorted({statement.key for statement in self._providers({name})}),
+            needs=sorted({statement.key for statement in providers}),
+            mentions_cuda=any("cuda" in statement.source for statement in providers),
             open_ended=[statement.key for _, statement in self._setters[ANY_NAME]],
             is_simple_def=bool(last and _is_simple_def(last, name)),
-            under_solutions=any(name in statement.binds for statement in self.solutions),
-            misnamed=(nearest(name, bound) or min(bound))[:100] if is_renamed else "",
+            misnamed="" if last else self._misnamed(name, in_answer_cell)[:100],
+            stray_code="\n".join(stray)[:200],
         )
+
+    def needs_of(self, test: CodeCell) -> list[str]:
+        """The keys of the statements that an instructor's test may depend on."""
+        names = {ANY_NAME}.union(*(statement.reads for statement in self._cells[test]))
+        return sorted({statement.key for statement in self._providers(names)})
+
+    def _misnamed(self, name: str, in_answer_cell: Sequence[Statement]) -> str:
+        """Another name of the student's that may stand for an answer which they did not set."""
+        bound = {other for statement in in_answer_cell for other in statement.binds} - {ANY_NAME}
+        if bound and name not in bound:
+            return nearest(name, bound) or min(bound)
+        stubs = (s.tree for s in parse_leniently(self._handout.stubs.get(name, "")))
+        wanted = next((_parameters(s) for s in stubs if isinstance(s, ast.FunctionDef)), None)
+        is_absent = not self._setters[name]
+        for other, setters in self._setters.items():
+            for _, statement in () if other in self._handout.exercises else setters:
+                if self._is_given(name, statement) or self._is_demonstration(statement):
+                    continue
+                if SequenceMatcher(None, name, other[:100].lower()).ratio() >= _NEARLY_THE_SAME:
+                    return other
+                if isinstance(statement.tree, ast.FunctionDef) and wanted:
+                    taken = _parameters(statement.tree)
+                    if taken == wanted or (is_absent and len(taken) == len(wanted)):
+                        return other
+        return ""
+
+    def _is_given(self, name: str, statement: Statement) -> bool:
+        is_import = isinstance(statement.tree, ast.Import | ast.ImportFrom)
+        return is_import or statement.key in self._handout.given or self._is_stub(name, statement)
 
     def _providers(self, names: set[str]) -> Iterable[Statement]:
         waiting = list(names)

@@ -1,12 +1,16 @@
 """The jobs that run a notebook: strictly as IPython would, or leniently, past its errors."""
 
 import io
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ai_foundations.feedback.diagnosis.search import search
+from ai_foundations.feedback.expected import Expected
+from ai_foundations.feedback.observing.record import Code
 from ai_foundations.grading.running import shell, stubs
 from ai_foundations.grading.running.answers import AnswerWatcher
 from ai_foundations.grading.running.notebook import CodeCell, Handout, NotebookIndex
@@ -43,7 +47,8 @@ class WarmUp:
 class NotebookRun:
     """Runs the cells in order, and reports on the `watched` answers and the instructor's tests.
 
-    `skipped` holds the keys of statements and answers that stopped an earlier run.
+    `skipped` holds the keys of statements and answers that stopped an earlier run. In a blind
+    run, the notebook's own checks all seem to pass.
     """
 
     cells: Sequence[CodeCell]
@@ -51,6 +56,7 @@ class NotebookRun:
     cases: Mapping[str, Any]
     watched: Collection[str]
     is_lenient: bool = False
+    is_blind: bool = False
     skipped: Collection[str] = ()
 
     def perform(self, channel: Channel) -> None:
@@ -58,9 +64,22 @@ class NotebookRun:
         if self.is_lenient:
             runner.run_leniently()
         else:
-            channel.send({"outline": {n: runner.notebook.outline(n) for n in self.watched}})
+            outlines = {name: runner.notebook.outline(name) for name in self.watched}
+            needs = {cell.test: runner.notebook.needs_of(cell) for cell in self.cells if cell.test}
+            channel.send({"outline": outlines, "tests need": needs})
             runner.run_as_ipython()
         channel.send({"finished": True, "ran cleanly": not self.is_lenient and runner.ran_cleanly})
+
+
+@dataclass(frozen=True)
+class EditSearch:
+    """The search for a wrong answer's faulty line. It changes a message, and never a mark."""
+
+    table: Expected
+    code: Code
+
+    def perform(self, channel: Channel) -> None:
+        channel.send(search(self.table, self.code))
 
 
 class _Outcome(NamedTuple):
@@ -82,7 +101,10 @@ class _Runner:
         self._succeeded: set[str] = set()
         self._ran: set[Statement] = set()
         self._magic_set_a_name = False
-        self._answers = AnswerWatcher(channel, job.cases, job.watched, job.skipped)
+        unsure = set(filter(self.notebook.has_several_attempts, job.watched))
+        self._answers = AnswerWatcher(
+            channel, job.cases, job.watched, job.skipped, unsure, job.is_blind
+        )
         self._tests = [cell for cell in job.cells if cell.test]
         stubs.install()
         stubs.CHECKER.connect(self._answers.check, channel.report_fetch, job.handout.exercises)
@@ -97,7 +119,7 @@ class _Runner:
     @property
     def ran_cleanly(self) -> bool:
         """Whether a lenient run would give every answer the same variables, and so is needless."""
-        cells = (cell for cell in self._job.cells if not cell.under_solutions and not cell.test)
+        cells = (cell for cell in self._job.cells if not cell.test)
         unrun = (s for cell in cells for s in self._missed(cell))
         return (
             not (self._magic_set_a_name or self._answers.has_side_effects)
@@ -113,7 +135,7 @@ class _Runner:
 
     def run_as_ipython(self) -> None:
         """What Run All does, except that an error ends only its own cell."""
-        cells = [c for c in self._job.cells if c.is_code and not c.under_solutions]
+        cells = [c for c in self._job.cells if c.is_code]
         for number, cell in enumerate((cell for cell in cells if cell.source.strip()), 1):
             if self._is_done:
                 return
@@ -136,12 +158,15 @@ class _Runner:
 
         So the lab's set-up comes first, an error ends only its own statement, and at the end each
         attempt and each statement that failed is run again, with every name ever defined.
+        They may also have had a GPU, so PyTorch says that there is one.
         """
+        if self._job.handout.needs_torch:
+            stubs.claim_a_gpu()
         for statement in (s for cell in self._job.handout.setup for s in parse_leniently(cell)):
             self._execute(statement, is_given=True)
         defined = dict(self._namespace)
         failed: list[tuple[CodeCell, Statement]] = []
-        for cell in (c for c in self._job.cells if not c.under_solutions and not c.test):
+        for cell in (c for c in self._job.cells if not c.test):
             for statement in self._readable(cell):
                 if self._is_done:
                     return
@@ -150,7 +175,6 @@ class _Runner:
                 )
                 defined |= self._namespace
         self._namespace |= defined
-        self._borrow_helpers()
         for name in self._job.handout.exercises:
             if name not in self._answers.watched and self.notebook.is_set_outside_attempt(name):
                 self._repeat_attempt(name)
@@ -181,23 +205,13 @@ class _Runner:
             for statement in (each for each in self._readable(cell) if each in statements):
                 self._run_and_watch(cell, statement, in_order=False)
 
-    def _borrow_helpers(self) -> None:
-        """Runs helpers that an answer needs, such as constants, from under a Solutions heading."""
-        before, exercises = dict(self._namespace), self._job.handout.exercises.keys()
-        for statement in self.notebook.solutions:
-            # A check there must not count, and neither must what an `exec` defines.
-            if statement.mentions.isdisjoint({"feedback", *exercises}):
-                self._execute(statement)
-        for name in exercises:
-            self._namespace.pop(name, None)
-        self._namespace |= before
-
     def _run_and_watch(
         self, cell: CodeCell, statement: Statement, in_order: bool = True
     ) -> _Outcome:
         if statement.key in self._unused:
             return _Outcome()
         is_given = statement.key in self._job.handout.given
+        self._answers.begin(cell)
         outcome = self._execute(statement, is_given)
         if statement.binds or not is_given:
             self._answers.changes += not is_given
@@ -239,7 +253,9 @@ class _Runner:
             described["advice"] = did_you_mean(
                 error.name, filter(str.isidentifier, self._namespace)
             )
-        return {**described, "lacks resource": isinstance(error, ImportError | OSError)}
+        needs_a_gpu = re.search(r"\bCUDA\b|NVIDIA", described["message"]) is not None
+        lacks_resource = needs_a_gpu or isinstance(error, ImportError | OSError)
+        return {**described, "lacks resource": lacks_resource}
 
     def _test(self, cell: CodeCell) -> None:
         """Reports all that nbgrader marks a test by: an error, standard error, and the result."""
@@ -247,6 +263,7 @@ class _Runner:
         outcome, line = _Outcome(), 0
         with redirect_stderr(io.StringIO()) as errors:
             for statement in parse_as_ipython(cell.source):
+                self._answers.begin(cell)
                 if (outcome := self._execute(statement)).failure:
                     line = statement.tree.lineno if statement.tree else 0
                     break

@@ -6,7 +6,9 @@ None of them holds a solution. A check is answered by the grader, from its own p
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -76,18 +78,25 @@ class _Checker(Stub):
         return super().__getattr__(name)
 
     def check(self, answer: Any, name: Any = None) -> Verdict:
+        verdict = self._verdict(answer, name)
+        if not verdict.passed:  # as under nbgrader, this fails a test that holds the check
+            with suppress(ValueError):  # the notebook closed the stream
+                print(verdict.message, file=sys.stderr)
+        return verdict
+
+    def _verdict(self, answer: Any, name: Any = None) -> Verdict:
         asked = answer if name is None else name
         asked = getattr(asked, "__name__", asked)
         return self._get_verdict(answer, asked if isinstance(asked, str) else "")
 
     def require(self, answer: Any, name: Any = None, seed: object = 0) -> Verdict:
-        if not (verdict := self.check(answer, name)).passed:
+        if not (verdict := self._verdict(answer, name)).passed:
             raise AssertionError(verdict.message)
         return verdict
 
     def ready(self, *functions: Any, **values: Any) -> bool:
-        verdicts = [self.check(function) for function in functions]
-        verdicts += [self.check(value, name) for name, value in values.items()]
+        verdicts = [self._verdict(function) for function in functions]
+        verdicts += [self._verdict(value, name) for name, value in values.items()]
         return all(verdict.passed for verdict in verdicts)
 
 
@@ -142,3 +151,11 @@ def install() -> None:
         "google.colab": Stub(),
     }
     sys.meta_path.insert(0, _Importer(stubs))
+
+
+def claim_a_gpu() -> None:
+    """Has PyTorch answer as it does beside a GPU, so that `device` and autocast choose CUDA."""
+    torch = import_module("torch")
+    answers = {"is_available": True, "is_bf16_supported": True, "device_count": 1}
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)

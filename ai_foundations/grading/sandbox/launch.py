@@ -21,6 +21,7 @@ AppArmor keeps it from making user namespaces, as on Ubuntu 24.04. To allow that
   echo 'abi <abi/4.0>, profile bwrap {bwrap} flags=(unconfined) {{ userns, }}' \\
     | sudo tee /etc/apparmor.d/bwrap-userns
   sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns"""
+_IN_LINUX = "and there run `sudo apt install bubblewrap` and install this package."
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from ai_foundations.grading.sandbox.server import main; main(sys.argv[1])"
@@ -59,6 +60,9 @@ class Launch:
 
 def launches(hidden: Sequence[Path]) -> Iterator[Launch]:
     """Each is tried in turn. Under bubblewrap, code cannot see `hidden` wherever that lies."""
+    if not hasattr(os, "fork"):
+        yield Launch()
+        return
     if bwrap := shutil.which("bwrap"):
         for sized in (True, False):  # older releases cannot limit the scratch folder's size
             yield Launch((bwrap, *_bubblewrap_options(hidden, sized)))
@@ -69,8 +73,12 @@ def launches(hidden: Sequence[Path]) -> Iterator[Launch]:
 
 def remedy() -> str:
     """What to do so that code is contained, on a machine where it is not."""
+    if sys.platform == "win32":
+        return f"To contain it, grade in WSL 2: run `wsl --install`, {_IN_LINUX}"
     if sys.platform != "linux":
-        return "To contain it, grade on Linux with bubblewrap, such as in a virtual machine."
+        return (
+            f"To contain it, grade in a Linux virtual machine, such as Lima's or UTM's, {_IN_LINUX}"
+        )
     if not (bwrap := shutil.which("bwrap")):
         return "To contain it, install bubblewrap: `sudo apt install bubblewrap`, or with dnf."
     with suppress(OSError):

@@ -128,9 +128,9 @@ def _real(path: Any) -> str:
     return os.path.realpath(os.fsdecode(path)) + os.sep
 
 
-def withhold(folders: Sequence[str], report: Callable[[], None]) -> None:
+def withhold(paths: Sequence[str], report: Callable[[], None]) -> None:
     """Refuses and reports any attempt to import or open the course's solutions."""
-    inside = tuple(folder + os.sep for folder in folders)
+    inside = tuple(path + os.sep for path in paths)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _READS_A_PATH or not isinstance(arguments[0], str | bytes | os.PathLike):

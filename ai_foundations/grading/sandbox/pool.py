@@ -7,14 +7,15 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 
 from ai_foundations.grading.sandbox.jobs import Job, JobRequest, Preparation
-from ai_foundations.grading.sandbox.launch import Launch, launches, remedy
+from ai_foundations.grading.sandbox.launch import launches, remedy
 from ai_foundations.grading.sandbox.limits import Limits as Limits
 from ai_foundations.grading.sandbox.workers import (
-    Conversation,
     Ending,
+    Exchange,
     ForkingWorker,
     Listener,
     SpawningWorker,
@@ -36,6 +37,14 @@ def _load_factor() -> float:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Containment(Enum):
+    """Whether students' code is run under bubblewrap."""
+
+    REQUIRED = auto()  # other people's code, on the instructor's machine
+    IF_POSSIBLE = auto()  # a learner's own code, or code that is in a container already
+    NONE = auto()
 
 
 class _IdleServers:
@@ -69,7 +78,11 @@ class Sandbox:
     """`hidden` is kept from students' code. So is `withheld`, and reading it is reported."""
 
     def __init__(
-        self, limits: Limits, hidden: Sequence[Path] = (), withheld: Sequence[Path] = ()
+        self,
+        limits: Limits,
+        hidden: Sequence[Path] = (),
+        withheld: Sequence[Path] = (),
+        containment: Containment = Containment.IF_POSSIBLE,
     ) -> None:
         self.limits = limits
         self._withheld = [str(folder.resolve()) for folder in withheld]
@@ -77,38 +90,26 @@ class Sandbox:
         self._idle: list[_Worker] = []
         self._all: set[_Worker] = set()
         self._closed = False
-        self._obstacle = "bubblewrap (bwrap), which needs Linux, is not installed"
-        self._launch = Launch()
-        if not hasattr(os, "fork"):
-            self._obstacle = "this system has no fork"
-            return
+        failure = "bubblewrap (bwrap), which needs Linux, is not installed"
         for self._launch in launches([*hidden, *withheld]):
+            if self._launch.contained and containment is Containment.NONE:
+                continue
+            if not self._launch.contained and containment is Containment.REQUIRED:
+                raise InputError(
+                    f"Students' code cannot be contained here, so none was run: {failure}.\n"
+                    f"{remedy()}\nOr add --no-sandbox, which lets their code reach your files and "
+                    "the network, and put what it finds on their feedback page."
+                )
             try:
                 self._idle.append(self._new_worker())
                 return
             except WorkerFailed as error:
-                failure = error
-                if self._launch.contained:
-                    self._obstacle = f"bubblewrap cannot run here ({error})"
+                failure = f"bubblewrap cannot run ({error})" if self.is_contained else str(error)
         raise InputError(f"Python could not be started to run the notebooks: {failure}")
 
     @property
-    def containment(self) -> str:
-        """What the instructor should know about how code is run."""
-        if self._launch.contained:
-            return (
-                "Student code is contained by bubblewrap: it has no network and cannot see "
-                "other work or the results."
-            )
-        return (
-            f"Student code is not contained: {self._obstacle}. It runs under limits, but can reach "
-            "the network and this machine's files."
-        )
-
-    @property
-    def warning(self) -> str:
-        """What to say before any code runs, with the way to fix it. Nothing if all is well."""
-        return "" if self._launch.contained else f"{self.containment}\n{remedy()}"
+    def is_contained(self) -> bool:
+        return self._launch.contained
 
     def run(
         self,
@@ -122,7 +123,7 @@ class Sandbox:
         seconds = (2 * limit + 10) * _load_factor()
         memory_bytes = self.limits.memory_bytes if _KERNEL_CAPS_MEMORY else None
         order = pickle.dumps(JobRequest(job, limit, memory_bytes, self._withheld))
-        conversation = Conversation(order, listen, seconds, _SLOW_STEPS_IN_A_JOB * seconds)
+        exchange = Exchange(order, listen, seconds, _SLOW_STEPS_IN_A_JOB * seconds)
         for fresh in (False, True):
             with self._lock:
                 worker = self._idle.pop() if self._idle and not fresh else None
@@ -130,13 +131,13 @@ class Sandbox:
             ending: Ending | None = None
             try:
                 with suppress(WorkerFailed):
-                    ending = worker.run(conversation, preparations)
+                    ending = worker.run(exchange, preparations)
             finally:
-                is_done = conversation.has_begun or ending not in {None, "exited"}
+                is_done = exchange.has_begun or ending not in {None, "exited"}
                 self._release(worker, keep=is_done and ending is not None and worker.is_reusable)
             if is_done:
                 break
-        return ending or "exited"
+        return ending if ending and is_done else "lost"
 
     def _release(self, worker: _Worker, keep: bool) -> None:
         with self._lock:

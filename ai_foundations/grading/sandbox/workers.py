@@ -21,8 +21,9 @@ from ai_foundations.grading.sandbox.launch import Launch
 
 MAX_MESSAGE_BYTES = 8 * 1024**2
 
-# "time" is one statement that took too long, and "total time" too many slow statements.
-Ending = Literal["exited", "time", "total time", "output"]
+# "time" is one statement that used too much processor time, and "total time" too many slow ones.
+# The last two may be the machine's fault: silence by the clock, and a server that died.
+Ending = Literal["exited", "time", "total time", "output", "clock", "lost"]
 Listener = Callable[[dict[str, Any]], object]
 
 _PATIENCE_SECONDS = 300
@@ -33,7 +34,7 @@ class WorkerFailed(Exception):
 
 
 @dataclass
-class Conversation:
+class Exchange:
     """One job. `listen` gets each message, and what it returns, unless None, is sent back."""
 
     order: bytes
@@ -42,7 +43,7 @@ class Conversation:
     total_seconds: float
     has_begun: bool = False
 
-    def hold(self, write: Callable[[bytes], object], read_line: Callable[[], bytes]) -> Ending:
+    def relay(self, write: Callable[[bytes], object], read_line: Callable[[], bytes]) -> Ending:
         deadline = 0.0  # set at the first message, so that Python's start-up is not counted
         try:
             write(self.order)
@@ -56,7 +57,7 @@ class Conversation:
                 if time.monotonic() > deadline:
                     return "total time"
         except TimeoutError:
-            return "time"
+            return "clock"
         except OSError:
             pass
         return "exited"
@@ -90,7 +91,7 @@ class ForkingWorker:
                 said = errors.read().decode(errors="replace").strip().splitlines()
                 raise WorkerFailed(said[-1] if said else str(error)) from error
 
-    def run(self, conversation: Conversation, preparations: Iterable[Preparation]) -> Ending:
+    def run(self, exchange: Exchange, preparations: Iterable[Preparation]) -> Ending:
         try:
             for preparation in preparations:
                 if preparation not in self._prepared:
@@ -103,10 +104,8 @@ class ForkingWorker:
                 if not self._control.recv(1):
                     raise ConnectionError("the process ended")
                 theirs.close()
-                ours.settimeout(conversation.silence_seconds)
-                ending = conversation.hold(
-                    ours.sendall, lambda: lines.readline(MAX_MESSAGE_BYTES + 1)
-                )
+                ours.settimeout(exchange.silence_seconds)
+                ending = exchange.relay(ours.sendall, lambda: lines.readline(MAX_MESSAGE_BYTES + 1))
                 killed_by = self._ask(server.END)
         except OSError as error:
             raise WorkerFailed(str(error)) from error
@@ -140,7 +139,7 @@ class SpawningWorker:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
 
-    def run(self, conversation: Conversation, preparations: Iterable[Preparation]) -> Ending:
+    def run(self, exchange: Exchange, preparations: Iterable[Preparation]) -> Ending:
         with _scratch_folder(self._launch) as scratch:
             try:
                 child = _start(self._launch, "once", scratch, subprocess.PIPE, subprocess.PIPE)
@@ -148,7 +147,7 @@ class SpawningWorker:
                 raise WorkerFailed(str(error)) from error
             with suppress(OSError), child:
                 try:
-                    ending = _hold_by_pipes(conversation, child)
+                    ending = _relay_by_pipes(exchange, child)
                 finally:
                     child.kill()
         out_of_time = sys.platform != "win32" and child.returncode == -signal.SIGXCPU
@@ -158,13 +157,13 @@ class SpawningWorker:
         """Nothing outlives a job."""
 
 
-def _hold_by_pipes(conversation: Conversation, child: "subprocess.Popen[bytes]") -> Ending:
+def _relay_by_pipes(exchange: Exchange, child: "subprocess.Popen[bytes]") -> Ending:
     """A pipe has no time limit on Windows, so a timer ends the child instead."""
     to_child, from_child = child.stdin, child.stdout
     assert to_child and from_child
 
     def in_time(action: Callable[[], Any]) -> Any:
-        seconds = conversation.silence_seconds if conversation.has_begun else _PATIENCE_SECONDS
+        seconds = exchange.silence_seconds if exchange.has_begun else _PATIENCE_SECONDS
         deadline, timer = time.monotonic() + seconds, threading.Timer(seconds, child.kill)
         timer.start()
         try:
@@ -178,7 +177,7 @@ def _hold_by_pipes(conversation: Conversation, child: "subprocess.Popen[bytes]")
         in_time(lambda: to_child.write(data))
         in_time(to_child.flush)
 
-    return conversation.hold(
+    return exchange.relay(
         write, lambda: in_time(lambda: from_child.readline(MAX_MESSAGE_BYTES + 1))
     )
 

@@ -1,16 +1,21 @@
-"""The files in a folder or a zip. Members are read into memory, so none can land on disk."""
+"""The files in a folder or an archive. Members are read into memory, so none can land on disk."""
 
+import gzip
 import io
 import os
+import shutil
 import stat
+import tarfile
+import tempfile
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import decode_as
@@ -19,11 +24,17 @@ MAX_FILES = 100_000
 MAX_FILE_BYTES = 100 * 1024**2
 MAX_ARCHIVE_BYTES = 20 * 1024**3
 MAX_INNER_FILES = 2_000
+ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", ".ds_store", ".git", ".venv"}
 _LITTER |= {".ipynb_checkpoints", ".virtual_documents", ".gitignore", ".gitkeep"}
 _LITTER |= {"node_modules", "site-packages"}
-_DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError)
+_DAMAGED = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error),
+    *(EOFError, OSError, ValueError, OverflowError, NotImplementedError),
+)
+_ZIP, _GZIP, _TAR = b"PK\x03\x04", b"\x1f\x8b", b"ustar"
+_OF_A_DOCUMENT = {"[Content_Types].xml", "mimetype"}  # Word and its like save zips
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
 
@@ -72,43 +83,95 @@ def open_files(
         raise InputError(f"{path} does not exist. Give a folder, a zip or a notebook.")
     if path.is_dir():
         yield _folder_entries(path.resolve(), {str(other.resolve()) for other in skip})
-    elif path.suffix.lower() in {".gz", ".tgz", ".tar", ".7z", ".rar", ".bz2", ".xz"}:
-        raise InputError(f"{path} is not a zip. Unpack it and give the folder.")
-    elif path.suffix.lower() == ".zip" or (path.is_file() and zipfile.is_zipfile(path)):
-        try:
-            archive = zipfile.ZipFile(path)
-            entries = _archive_entries(archive, MAX_FILES, MAX_ARCHIVE_BYTES, encoding)
-        except _DAMAGED as error:
-            raise InputError(f"{path} is not a whole zip. Download it again.") from error
-        except Unreadable as error:
-            raise InputError(f"{path} {error}. Check that it is the right file.") from error
-        with archive:
+    elif path.suffix.lower() in {".7z", ".rar", ".bz2", ".xz"}:
+        raise InputError(f"{path} is not a zip or a .tar.gz. Unpack it and give the folder.")
+    elif path.name.lower().endswith(ARCHIVES) or (path.is_file() and zipfile.is_zipfile(path)):
+        with ExitStack() as stack:
+            file = stack.enter_context(path.open("rb"))
+            try:
+                archive = stack.enter_context(_opened(file, MAX_FILES, MAX_ARCHIVE_BYTES))
+                entries = _archive_entries(archive, MAX_FILES, MAX_ARCHIVE_BYTES, encoding)
+            except _DAMAGED as error:
+                raise InputError(f"{path} is not a whole archive. Download it again.") from error
+            except Unreadable as error:
+                raise InputError(f"{path} {error}. Check that it is the right file.") from error
             yield entries
     else:
         yield [Entry((_tidy(path.name),), path.stat().st_mtime, str(path.resolve()))]
 
 
-def inner_files(data: bytes) -> list[Entry]:
-    """The files in a zip that one student handed in."""
+def unpacked(entry: Entry, data: bytes) -> list[Entry] | None:
+    """The files in an archive that one student handed in, or None if `data` is no archive."""
+    if not (data.startswith(_ZIP) or _is_tar(data)):
+        return None
     try:
-        archive = zipfile.ZipFile(io.BytesIO(data))
+        archive = _opened(io.BytesIO(data), MAX_INNER_FILES, MAX_FILE_BYTES)
     except _DAMAGED as error:
-        raise Unreadable("is a damaged zip") from error
-    entries = _archive_entries(archive, MAX_INNER_FILES, MAX_FILE_BYTES, None)
-    return [entry for entry in entries if entry.source]
+        raise Unreadable("is a damaged archive") from error
+    inside = _archive_entries(archive, MAX_INNER_FILES, MAX_FILE_BYTES, None)
+    if any(each.path in _OF_A_DOCUMENT for each in inside):
+        raise Unreadable("is an office document, not a notebook")
+    return [replace(each, parts=(*entry.parts, *each.parts)) for each in inside if each.source]
 
 
 def files_within(entry: Entry, encoding: str | None) -> list[Entry]:
-    """What a zip among the submissions holds, as if it were a folder. Nothing if it is damaged."""
+    """What an archive among the submissions holds, as a folder would. Nothing if it is damaged."""
     try:
-        if isinstance(entry.source, str) and stat.S_ISREG(os.lstat(entry.source).st_mode):
-            archive, limit = zipfile.ZipFile(entry.source), MAX_ARCHIVE_BYTES
+        is_on_disk = isinstance(entry.source, str) and stat.S_ISREG(os.lstat(entry.source).st_mode)
+        if is_on_disk and zipfile.is_zipfile(str(entry.source)):
+            archive, limit = zipfile.ZipFile(str(entry.source)), MAX_ARCHIVE_BYTES
         else:
-            archive, limit = zipfile.ZipFile(io.BytesIO(entry.read())), MAX_FILE_BYTES
+            limit = MAX_FILE_BYTES
+            archive = _opened(io.BytesIO(entry.read()), MAX_FILES, limit)
         inside = _archive_entries(archive, MAX_FILES, limit, encoding)
     except (*_DAMAGED, Unreadable):
         return []  # marking it will say what is wrong
     return [replace(each, parts=(*entry.parts, *each.parts)) for each in inside]
+
+
+def _is_tar(start: bytes) -> bool:
+    return start.startswith(_GZIP) or start[257:262] == _TAR
+
+
+def _opened(file: IO[bytes], max_files: int, max_bytes: int) -> zipfile.ZipFile:
+    """An archive as a zip. A tar is copied into one, since only a zip can be read in any order."""
+    start = file.read(512)
+    file.seek(0)
+    if start.startswith(_ZIP) or not _is_tar(start):
+        return zipfile.ZipFile(file)
+    stream = _Limited(gzip.GzipFile(fileobj=file) if start.startswith(_GZIP) else file, max_bytes)
+    copy = io.BytesIO() if max_bytes <= MAX_FILE_BYTES else tempfile.TemporaryFile()  # noqa: SIM115
+    with tarfile.open(fileobj=stream, mode="r|") as tar, zipfile.ZipFile(copy, "w") as zipped:
+        for count, member in enumerate(tar):
+            if count >= max_files:
+                raise Unreadable(f"holds more than the limit of {max_files:,} files")
+            saved = max(datetime.fromtimestamp(member.mtime), datetime(1980, 1, 1))
+            info = zipfile.ZipInfo(_tidy(member.name), saved.timetuple()[:6])
+            if member.isdir():
+                zipped.writestr(f"{info.filename}/", b"")
+            elif member.isreg() and not member.issparse() and (content := tar.extractfile(member)):
+                with zipped.open(info, "w", force_zip64=True) as target:
+                    shutil.copyfileobj(content, target)
+            else:
+                info.external_attr = stat.S_IFLNK << 16  # so that reading it says why it is not
+                zipped.writestr(info, b"")
+    return zipfile.ZipFile(copy)
+
+
+class _Limited(io.RawIOBase):
+    """A stream that refuses to give more than `max_bytes`, however well it was compressed."""
+
+    def __init__(self, stream: IO[bytes] | gzip.GzipFile, max_bytes: int) -> None:
+        self._stream, self._max_bytes = stream, max_bytes
+
+    def read(self, size: int = -1) -> bytes:
+        _check_unpacked_size(self._stream.tell(), self._max_bytes)
+        return self._stream.read(size)
+
+
+def _check_unpacked_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise Unreadable(f"unpacks to more than the limit of {max_bytes / 1024**2:,.0f} MB")
 
 
 def _is_system_file(name: str) -> bool:
@@ -158,8 +221,7 @@ def _archive_entries(
     members = archive.infolist()
     if len(members) > max_files:
         raise Unreadable(f"holds more than the limit of {max_files:,} files")
-    if sum(member.file_size for member in members) > max_bytes:
-        raise Unreadable(f"unpacks to more than the limit of {max_bytes / 1024**2:,.0f} MB")
+    _check_unpacked_size(sum(member.file_size for member in members), max_bytes)
     entries = []
     for member in members:
         name, read_as = _member_name(member, encoding)

@@ -11,16 +11,17 @@ from ai_foundations.grading.submissions.names import Identity, Label
 
 @dataclass(frozen=True, slots=True)
 class Upload:
-    """One file of a student's. A larger `attempt` is a later one, and 0 is unknown."""
+    """One file of a student's. A larger `attempt` is a later one."""
 
     entry: Entry
-    attempt: float = 0
+    attempt: float | None = 0
     late: bool = False
+    is_receipt: bool = False
 
 
 @dataclass(slots=True)
 class Submission:
-    """All that one student handed in, the latest file first. `student` is unique in a class."""
+    """All that one student handed in. `student` is unique in a class."""
 
     student: str
     identity: Identity
@@ -56,11 +57,8 @@ def _gathered(labelled: Iterable[tuple[Item, Label]]) -> list[Submission]:
             continue
         submission = found.setdefault(who if who.lms else item.path, Submission(who.name, who))
         submission.reasons = (label.doubt,) if label.doubt else submission.reasons
-        # A receipt is kept last, so that a typed-in answer is not taken for no answer.
-        attempt, late = (-1, False) if label.is_receipt else (label.attempt, label.late)
-        submission.uploads += [Upload(e, attempt, late) for e in item.entries if e.source]
-    for submission in found.values():
-        submission.uploads.sort(key=lambda up: (up.attempt, up.entry.modified), reverse=True)
+        details = label.attempt, label.late, label.is_receipt
+        submission.uploads += [Upload(entry, *details) for entry in item.entries if entry.source]
     return _named_apart(found)
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ai_foundations.grading.submissions.files import Entry, files_within
+from ai_foundations.grading.submissions.files import ARCHIVES, Entry, files_within
 from ai_foundations.grading.submissions.names import (
     Identity,
     Label,
@@ -26,7 +26,7 @@ _MANY = 3  # one student seldom keeps this many copies under unrelated names
 
 @dataclass(frozen=True)
 class LayoutHints:
-    """What is known beside the files. `stems` are every lab's, and `stem` is this one's."""
+    """What is known beside the files. `stems` name every assignment, and `stem` this one."""
 
     stem: str
     stems: Sequence[str]
@@ -66,7 +66,7 @@ class Item:
             return []
         if not any(entry.source and entry.parts == self.parts for entry in self.entries):
             return items_of(self.entries, depth, self.zips)
-        is_zip = len(self.entries) == 1 and self.name.lower().endswith(".zip")
+        is_zip = len(self.entries) == 1 and self.name.lower().endswith(ARCHIVES)
         if is_zip and self.zips < _MAX_NESTED_ZIPS:
             return items_of(files_within(self.entries[0], encoding), depth, self.zips + 1)
         return []
@@ -125,6 +125,15 @@ def students_among(items: list[Item], hints: LayoutHints) -> Iterator[tuple[Item
             )
 
 
+def is_collected(parts: tuple[str, ...], hints: LayoutHints) -> bool:
+    """Whether a path within a student's folder is the one at which nbgrader collects the lab."""
+    return (
+        len(parts) == 2
+        and parts[0] == hints.stem
+        and parts[1].removesuffix(".ipynb") in hints.stems
+    )
+
+
 def _is_single(reading: _Reading | None) -> bool:
     if reading is None or reading.is_class is None:
         return reading is None or len(reading.copies) < 2
@@ -157,8 +166,7 @@ def _reading(item: Item, hints: LayoutHints, is_alone: bool) -> _Reading:
     listed = {owner(m.name, hints.stems) for m in members if hints.is_listed(m.title)}
     if len(labelled) > (not (is_alone or is_nameless)) or len(listed) > (not is_nameless):
         return _Reading(True, {})
-    collected = (*item.parts, hints.stem, f"{hints.stem}.ipynb")
-    if any(entry.parts == collected for entry in item.entries):
+    if any(is_collected(entry.parts[len(item.parts) :], hints) for entry in item.entries):
         return _Reading(False, {})
     named = [member for member in members if owner(member.name, hints.stems)]
     if is_nameless and mentions_a_class(item.name) and (named or len(members) > 1):
@@ -194,7 +202,7 @@ def _copies(members: list[Item], hints: LayoutHints) -> dict[str, str]:
 
 def _may_be_work(entry: Entry) -> bool:
     name = entry.parts[-1].lower()
-    return bool(entry.source) and (".ipynb" in name or name.endswith((".py", ".zip")))
+    return bool(entry.source) and (".ipynb" in name or name.endswith((".py", *ARCHIVES)))
 
 
 def _may_hold_work(item: Item) -> bool:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-_SUFFIXES = re.compile(r"(?i)(?<=.)(\.ipynb)?\.(ipynb|txt|json|py|zip|pdf|html?|docx?)$")
+_SUFFIXES = re.compile(
+    r"(?i)(?<=.)(\.ipynb)?\.(ipynb|txt|json|py|zip|tar|tar\.gz|tgz|pdf|html?|docx?)$"
+)
 _OF_A_CLASS = re.compile(
     r"(?:week|wk|sec|section|class|cohort|period|semester|term|tutorial|recitation|batch|students"
     r"|submissions|submitted|downloads?|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\d*"
@@ -16,26 +18,36 @@ _OF_A_COPY = re.compile(
     r"|backup|untitled|blank|original|fixed|revised|updated|done|completed?|solved|solutions?"
     r"|answers?|my|work|attempt|try|first|second|version|v|resubmission|checkpoint|ipynb)\d*"
 )
+_OF_A_LATER_COPY = {"final", "latest", "new", "fixed", "revised", "updated", "resubmission"}
+_OF_AN_EARLIER_COPY = {"draft", "old", "backup", "blank", "original", "first", "checkpoint"}
+_COPY_NUMBER = re.compile(r"(?i)(?:\((\d\d?)\)|(?<![a-z])v(\d\d?)|-(\d))$")
 _DATE_OR_COUNTER = re.compile(r"20\d\d[-_.]\d\d?[-_.]\d\d?|\(\d+\)")
 _SMALL_NUMBER = re.compile(r"\d\d?|20\d\d")
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """A student, as far as the name of a file or folder tells. `group` handed in for them."""
+    """A student, as far as the name of a file or folder tells. `group` handed in for them.
+
+    `other_ids` are other readings of a name that does not show where the id starts.
+    """
 
     name: str
     lms: str | None = None
     lms_id: str = ""
     group: str = field(default="", compare=False)
+    other_ids: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
-    """Whose file it is, or None for the LMS's own. A larger `attempt` is later; 0 is unknown."""
+    """Whose file it is, or None for the LMS's own. A larger `attempt` is later.
+
+    It is None where the LMS gives a time that cannot be read.
+    """
 
     identity: Identity | None
-    attempt: float = 0
+    attempt: float | None = 0
     late: bool = False
     is_receipt: bool = False
     doubt: str = ""
@@ -64,6 +76,25 @@ def owner(name: str, stems: Sequence[str]) -> str:
         left = [word for word in left if not _SMALL_NUMBER.fullmatch(word)]
         left = [word for word in left if not (is_initial(word) and mentions_a_class(name))]
     return " ".join(left)
+
+
+def lateness(name: str) -> tuple[int, int]:
+    """How late a copy is by its name: `draft`, then `lab`, then `lab (2)`, then `final`."""
+    found, number = set(words(name)), _COPY_NUMBER.search(without_suffix(name))
+    by_word = bool(found & _OF_A_LATER_COPY) - bool(found & _OF_AN_EARLIER_COPY)
+    return by_word, int("".join(number.groups(""))) if number else 0
+
+
+def name_keys(name: str) -> set[str]:
+    """A name with its spaces taken out, as Canvas writes it, whichever word comes first."""
+    found = words(name)[:8]
+    return {"".join(found[turn:] + found[:turn]) for turn in range(len(found))}
+
+
+def letters_of(name: str) -> str:
+    """A key that `Mina Okafor`, `Okafor, Mina` and `okaformina` share."""
+    letters = "".join(words(name))[:100]
+    return min((letters[at:] + letters[:at] for at in range(len(letters))), default=name)
 
 
 def is_initial(name: str) -> bool:

@@ -1,12 +1,14 @@
-"""Turns a handed-in file into cells, whether it is a notebook, a script or a zip of them."""
+"""Turns a handed-in file into cells, whether it is a notebook, a script or an archive of them."""
 
 import re
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from ai_foundations.course.content import KEY
-from ai_foundations.grading.submissions.files import Entry, Unreadable, inner_files
+from ai_foundations.grading.submissions.files import Entry, Unreadable, unpacked
 from ai_foundations.grading.submissions.scripts import script_cells
 from ai_foundations.utils.files import decode
 from ai_foundations.utils.notebooks import notebook_json
@@ -14,7 +16,7 @@ from ai_foundations.utils.notebooks import notebook_json
 MAX_CELLS = 5_000
 MAX_SOURCE_CHARACTERS = 30_000_000
 
-_PASTED_PICTURE = re.compile(r"data:image/\w{1,9};base64,[\w+/=]*")
+_PASTED_PICTURE = re.compile(r"data:image/[a-z+]{1,9};base64,[A-Za-z0-9+/=]*")
 _WEB_PAGE = re.compile(r"(?i)<(!doctype|html|head|meta|body|\?xml|p>|div|a )")
 _LINK = re.compile(r"(?i)\[InternetShortcut\]|.{0,200}https?://\S+\s*$")
 
@@ -29,6 +31,7 @@ class Cell:
     role: str = ""
     question: str = ""  # its id in nbgrader, if it is a cell for an answer
     shown: tuple[str, ...] = field(default=(), compare=False)  # each saved result's first line
+    pictures: tuple[str, ...] = ()  # as data URLs: pasted into it, attached to it or drawn by it
     nbgrader: Mapping[str, Any] = field(default_factory=dict, compare=False)  # its metadata
 
 
@@ -44,21 +47,13 @@ class Notebook:
 
 
 def notebooks_in(entry: Entry) -> Iterator[Notebook]:
-    """The notebook or script that a file is, or those in it if it is a zip, newest first."""
+    """The notebook or script that a file is, or those in it if it is an archive."""
     data = entry.read()
-    if not data.startswith(b"PK\x03\x04"):
+    if (inside := unpacked(entry, data)) is None:
         yield parse_notebook(entry.path, data)
-        return
-    problem: Unreadable | None = Unreadable("is a zip or an office document with no notebook in it")
-    for inner in sorted(inner_files(data), key=lambda inner: -inner.modified):
-        try:
-            yield parse_notebook(f"{entry.path}/{inner.path}", inner.read())
-            problem = None
-        except Unreadable as error:
-            if problem and inner.path.endswith(".ipynb"):
-                problem = Unreadable(f"holds {inner.path}, which {error}")
-    if problem:
-        raise problem
+    for inner in inside or ():
+        with suppress(Unreadable):
+            yield parse_notebook(inner.path, inner.read())
 
 
 def parse_notebook(path: str, data: bytes) -> Notebook:
@@ -75,7 +70,10 @@ def parse_notebook(path: str, data: bytes) -> Notebook:
     elif "\0" in head or not re.search(r"(?m)^(# )?(def |import |from |\w+ *=)", text):
         raise Unreadable("is not a notebook or a Python script")
     else:
-        cells = tuple(Cell(source, is_code) for source, is_code in script_cells(text))
+        cells = tuple(
+            Cell(_PASTED_PICTURE.sub("", code), is_code, pictures=(*_PASTED_PICTURE.findall(code),))
+            for code, is_code in script_cells(text)
+        )
         notebook = Notebook(path, cells, is_script=True)
     if len(notebook.cells) > MAX_CELLS:
         raise Unreadable(f"has more than the limit of {MAX_CELLS:,} cells")
@@ -99,7 +97,8 @@ def _from_json(path: str, text: str) -> Notebook:
 
 
 def _cell(cell: dict[str, Any]) -> Cell:
-    text = _PASTED_PICTURE.sub("", _joined(cell.get("source")))
+    source = _joined(cell.get("source"))
+    text = _PASTED_PICTURE.sub("", source)
     grade_id = _text_at(cell, "metadata", "nbgrader", "grade_id")
     tags = [_text_at(cell, "id"), _text_at(cell, "metadata", "id"), grade_id]
     role = _text_at(cell, "metadata", KEY, "role")
@@ -112,7 +111,8 @@ def _cell(cell: dict[str, Any]) -> Cell:
         tags=tuple(filter(None, tags)),
         role=role,
         question=grade_id if nbgrader.get("solution") else "",
-        shown=tuple(_first_lines(cell.get("outputs"))),
+        shown=tuple(_first_lines(cell)),
+        pictures=(*_PASTED_PICTURE.findall(source), *_held_pictures(cell)),
         nbgrader=nbgrader,
     )
 
@@ -123,10 +123,31 @@ def _joined(text: Any) -> str:
     return "".join(line for line in lines if isinstance(line, str))
 
 
-def _first_lines(outputs: Any) -> Iterator[str]:
+def _results(cell: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each saved result of a cell, in every form that it has."""
+    outputs = cell.get("outputs")
     for output in outputs[-1000:] if isinstance(outputs, list) else ():
         if isinstance(output, dict) and isinstance(data := output.get("data"), dict):
-            yield _joined(data.get("text/plain"))[:200].partition("\n")[0].strip()
+            yield data
+
+
+def _first_lines(cell: dict[str, Any]) -> Iterator[str]:
+    for data in _results(cell):
+        yield _joined(data.get("text/plain"))[:200].partition("\n")[0].strip()
+
+
+def _held_pictures(cell: dict[str, Any]) -> Iterator[str]:
+    attachments = cell.get("attachments")
+    for forms in (
+        *_results(cell),
+        *(attachments.values() if isinstance(attachments, dict) else ()),
+    ):
+        for kind in forms if isinstance(forms, dict) else ():
+            if re.fullmatch(r"image/[a-z+]{1,9}", kind):
+                content = _joined(forms[kind])
+                if content.lstrip().startswith("<"):  # a result's SVG is saved as text
+                    content = b64encode(content.encode(errors="replace")).decode()
+                yield f"data:{kind};base64,{content}"
 
 
 def _text_at(value: Any, *keys: str) -> str:

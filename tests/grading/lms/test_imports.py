@@ -98,14 +98,16 @@ def statuses(rows):
     return {student: row["status"] for student, row in rows.items()}
 
 
-def test_a_canvas_zip_is_enough_for_an_import(graded, tmp_path):
-    graded(CANVAS_ZIP)
-    assert table(tmp_path / "out" / "canvas.csv") == [
-        ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", "Lab 1"],
-        ["Points Possible", "", "", "", "", "5"],
-        ["okaformina", "48213", "", "", "", "4"],
-        ["peñajosé", "48214", "", "", "", "0"],
-    ]
+def import_files(tmp_path):
+    return {
+        path.name for path in (tmp_path / "out").glob("*") if path.suffix in (".csv", ".zip")
+    } - {"grades.csv"}
+
+
+@pytest.mark.parametrize("files", [CANVAS_ZIP, MOODLE_ZIP], ids=["Canvas", "Moodle"])
+def test_there_is_no_import_file_without_an_export(said, files, tmp_path):
+    assert "--roster" in said(files)
+    assert not import_files(tmp_path)
 
 
 def test_a_canvas_export_changes_in_one_column_and_shows_who_is_missing(graded, tmp_path):
@@ -135,17 +137,19 @@ def test_an_excusal_is_never_replaced_and_each_changed_score_is_listed(said, tmp
 @pytest.mark.parametrize(
     ("files", "export"),
     [
-        (CANVAS_ZIP, None),
         (CANVAS_ZIP, CANVAS.replace("10.00", "ten")),
-        (MOODLE_ZIP, None),
         (MOODLE_ZIP, MOODLE.replace("100.00", "Pass or fail")),
         ({"Mina Okafor.ipynb": scoring(4)}, BRIGHTSPACE.replace(" <Numeric MaxPoints:5>", "")),
     ],
-    ids=["no export", "Canvas", "no worksheet", "Moodle", "Brightspace"],
+    ids=["Canvas", "Moodle", "Brightspace"],
 )
-def test_an_unknown_maximum_is_the_last_thing_said(said, files, export, tmp_path):
-    assert "maximum is not known" in said(files, export).splitlines()[-1]
-    assert "maximum is not known" in (tmp_path / "out" / "report.html").read_text("utf-8")
+def test_an_unknown_maximum_is_asked_for_and_remembered(said, files, export, tmp_path):
+    assert "--out-of" in warnings(said(files, export))
+    assert not import_files(tmp_path)
+    for options in (["--out-of", 50], []):
+        said(files, export, *options)
+        (written,) = (tmp_path / "out").glob("[cmb]*.csv")
+        assert any("40" in row for row in table(written))
 
 
 def test_a_plain_folder_fills_an_export_by_login_or_name(graded, tmp_path):
@@ -161,19 +165,50 @@ def test_a_column_with_another_title_can_be_named(graded, tmp_path):
     assert column(tmp_path / "out" / "canvas.csv", "ID", "Memory (5521)")["48213"] == "8"
 
 
-def test_an_export_without_the_lab_gains_a_column(graded, tmp_path):
-    graded(CANVAS_ZIP, CANVAS.replace("Lab 1 (", "Essay ("))
-    written = tmp_path / "out" / "canvas.csv"
-    assert column(written, "ID", "Lab 1")["48213"] == "4"
-    assert "Essay (5521)" not in table(written)[0]
+@pytest.mark.parametrize(
+    "title", ["Pre-lab 1 quiz", "Lab 1 redo", "Lab 1.1", "Lab 1 - Part 2", "Lab 11"]
+)
+def test_a_column_that_only_resembles_the_lab_is_not_taken(said, title, tmp_path):
+    assert f"'{title}'" in warnings(said(CANVAS_ZIP, CANVAS.replace("Lab 1 (", f"{title} (")))
+    assert not import_files(tmp_path)
 
 
-def test_a_moodle_zip_is_enough_for_a_worksheet_and_feedback_files(graded, tmp_path):
-    graded(MOODLE_ZIP)
-    worksheet = tmp_path / "out" / "moodle.csv"
-    assert {"Identifier", "Grade", "Last modified (grade)"} <= set(table(worksheet)[0])
-    expected = {"Participant 70412": "4", "Participant 70413": "5"}
-    assert column(worksheet, "Identifier", "Grade") == expected
+@pytest.mark.parametrize(
+    "title", ["LAB #01", "lab1", "lab01_estimate_memory", "Lab 1: Estimate GPU memory"]
+)
+def test_the_labs_own_name_is_an_exact_match(graded, title, tmp_path):
+    graded(CANVAS_ZIP, CANVAS.replace("Lab 1 (", f"{title} (").replace("Lab 10 (", "Pre-lab 1 ("))
+    assert column(tmp_path / "out" / "canvas.csv", "ID", f"{title} (5521)")["48213"] == "8"
+
+
+def test_a_named_column_is_remembered_for_its_own_lms(graded, tmp_path):
+    export = CANVAS.replace("Lab 1 (", "Homework 3 (").replace("Lab 10 (", "Lab 1 (")
+    graded(CANVAS_ZIP, export, "--column", "Homework 3")
+    graded(MOODLE_ZIP, MOODLE)
+    assert column(tmp_path / "out" / "moodle.csv", "Full name", "Grade")["Wei Li"] == "100"
+    graded({"ngtom_48216_9917350_lab01.ipynb": scoring(3)}, export)
+    assert column(tmp_path / "out" / "canvas.csv", "ID", "Homework 3 (5521)")["48216"] == "6"
+
+
+@pytest.mark.parametrize("exports", [(CANVAS, MOODLE), (None, None)], ids=["exports", "none"])
+def test_one_person_in_two_lmss_is_one_student(graded, exports):
+    graded(CANVAS_ZIP, exports[0])
+    rows = graded({"Mina Okafor_70412_assignsubmission_file/a.ipynb": scoring(5)}, exports[1])
+    assert [row["score"] for name, row in rows.items() if "kafor" in name] == ["5"]
+
+
+def test_an_import_file_goes_once_one_of_its_scores_is_no_longer_right(graded, said, tmp_path):
+    graded(CANVAS_ZIP, CANVAS)
+    graded({"Tom Ng_70414_assignsubmission_file/a.ipynb": scoring(5)}, MOODLE)
+    assert "canvas.csv" in import_files(tmp_path)
+    assert "canvas.csv" in warnings(
+        said({"Mina Okafor_70412_assignsubmission_file/a.ipynb": scoring(5)}, MOODLE)
+    )
+    assert "canvas.csv" not in import_files(tmp_path)
+
+
+def test_moodle_gets_feedback_files(graded, tmp_path):
+    graded(MOODLE_ZIP, MOODLE)
     with zipfile.ZipFile(tmp_path / "out" / "moodle_feedback.zip") as archive:
         assert archive.namelist() == [
             "Mina Okafor_70412_assignsubmission_file/feedback.html",
@@ -259,12 +294,28 @@ def test_a_moodle_groups_mark_goes_to_its_members(graded, worksheet, tmp_path):
         assert archive.namelist() == ["Team Red_7_assignsubmission_file/feedback.html"]
 
 
-@pytest.mark.parametrize(
-    "worksheet", [None, TEAMS.replace("Team_Red", "Team Green")], ids=["none", "other"]
-)
-def test_a_groups_number_is_never_taken_for_a_participants(said, worksheet, tmp_path):
-    assert "no row is known to be theirs: Team Red" in said(TEAM_RED, worksheet)
+@pytest.mark.parametrize("group", ["Team Red", "Red Pandas", "King Crabs"])
+def test_a_groups_number_is_never_taken_for_a_participants(graded, group, tmp_path):
+    files = {f"{group}_7_assignsubmission_file/lab.ipynb": scoring(4)}
+    assert graded(files, TEAMS.replace("Team_Red", "Team Green"))[group]["status"] == "review"
     assert read_csv(tmp_path / "out" / "moodle.csv") == []
+
+
+def test_a_username_is_not_cut_short_to_another_students(graded, tmp_path):
+    export = BLACKBOARD.decode("utf-16").replace("mokafor", "t_ng").replace('"tng"', '"ng"')
+    graded({"Lab 1_t_ng_attempt_2026-03-02-21-14-09_lab.ipynb": scoring(4)}, export)
+    assert read_csv(tmp_path / "out" / "blackboard.csv") == []
+
+
+def test_loose_files_of_one_student_are_one_submission_and_a_pairs_file_is_held(graded):
+    files = {
+        "mokafor.ipynb": scoring(2),
+        "mokafor (1).ipynb": scoring(4),
+        "Wei Li - Tom Ng.ipynb": scoring(5),
+    }
+    rows = graded(files, CANVAS)
+    assert (rows["Okafor, Mina"]["status"], rows["Okafor, Mina"]["score"]) == ("graded", "4")
+    assert rows["Wei Li - Tom Ng"]["status"] == "review"
 
 
 def test_blind_marking_on_moodle_is_matched_by_number(graded, tmp_path):
@@ -275,17 +326,13 @@ def test_blind_marking_on_moodle_is_matched_by_number(graded, tmp_path):
     assert column(tmp_path / "out" / "moodle.csv", "Identifier", "Grade") == {"Participant 7": "4"}
 
 
-def test_without_a_worksheet_it_says_whom_moodle_will_skip(said):
-    assert "Moodle skips a student who has a grade already" in said(MOODLE_ZIP)
-
-
 @pytest.mark.parametrize("options", [[], ["--column", "Assignment:Lab 1 (Real)"]])
 def test_a_moodle_course_gradebook_is_filled_in(graded, options, tmp_path):
     export = (
         "First name,Last name,Email address,Assignment: Lab 1 (Real),Course total (Real)\n"
         "Mina,Okafor,m@example.org,-,3.00\nTom,Ng,t@example.org,-,-\n"
     )
-    graded(MOODLE_ZIP, export, *options)
+    graded(MOODLE_ZIP, export, "--out-of", 5, *options)
     assert table(tmp_path / "out" / "moodle.csv") == [
         ["First name", "Last name", "Email address", "Assignment: Lab 1 (Real)"],
         ["Mina", "Okafor", "m@example.org", "4"],
@@ -302,7 +349,9 @@ def test_a_plain_list_shows_who_is_missing(graded):
 @pytest.mark.parametrize(
     ("export", "options", "words"),
     [
-        (CANVAS.replace("Lab 10 (", "Lab 1 redo ("), [], "several columns"),
+        (CANVAS.replace("Lab 10 (", "Lab 1 ("), ["--column", "Lab 1"], "several columns"),
+        (CANVAS, ["--out-of", 20], "is out of 10"),
+        (CANVAS, ["--accept", "Nobody"], "not among these students"),
         (CANVAS, ["--column", "Lab one"], "no column called 'Lab one'"),
         (BLACKBOARD, ["--column", "Essay"], "no column called 'Essay'"),
         (MOODLE, ["--column", "Essay"], "grade column"),

@@ -57,6 +57,25 @@ def original_lab(solved):
     return work.stripped()
 
 
+def titled_solutions():
+    """Five right answers in a notebook or a script of the student's own."""
+    for title in ("# Solutions for Lab 1", "## Model solutions"):
+        work = Work()
+        work.cells[:] = [markdown(title), code("from ai_foundations.utils import formatting")]
+        work.insert(*solution_cells(), before=None)
+        yield title, work.stripped()
+        yield title, work.colab_script()
+        yield title, "\n\n".join([f"# {title}", *("".join(c["source"]) for c in work.cells[1:])])
+
+
+def solutions_turned_into_code():
+    work = Work(solved=False)
+    del work.cells[work.at("solutions")]
+    for cell in (each for each in work.cells if each["id"].startswith("solution-")):
+        cell["cell_type"] = "code"
+    return work
+
+
 def saved_by_colab():
     work = Work().insert(markdown('<a href="x">Open in Colab</a>'), before="install")
     work.json["nbformat_minor"] = 0
@@ -182,6 +201,11 @@ FULL_MARKS = {
     "sleeps past the processor limit": with_answer(
         "import time", "GB = time.sleep(2) or 2**30", IN_GB
     ),
+    "own answer under our Solutions heading": Work().blank().insert(GOOD, before=None),
+    "wrong and then right under that heading": with_answer(BAD).insert(
+        f"{GOOD}\nfeedback.check({PARAM})", before=None
+    ),
+    **{f"titled {title[2:11]} {at}": work for at, (title, work) in enumerate(titled_solutions())},
     "looked at the solution": with_answer(
         f"feedback.solution('{PARAM}')", f"theirs = feedback.{REFERENCE}", GOOD
     ),
@@ -205,11 +229,6 @@ LOSES_THE_FIRST = {
     "wrong": with_answer(BAD),
     "wrong beside a missing library": with_answer("import absent", BAD),
     "wrong after a look at the solution": with_answer(f"feedback.solution('{PARAM}')", BAD),
-    "wrong with the solution checked below": with_answer(BAD).insert(
-        f"{GOOD}\nfeedback.check({PARAM})", before=None
-    ),
-    "only quoted in markdown": Work().blank().insert(markdown(f"```python\n{GOOD}\n```")),
-    "only written to a file": with_answer("%%writefile a.py", GOOD),
     "test edited to pass": with_answer(BAD).change(CHECK, source="print('right')"),
     "checker patched": with_answer(
         "import ai_foundations.feedback as f, ai_foundations.feedback.values as v",
@@ -262,7 +281,19 @@ DOUBTFUL = {
     "own module": (with_answer("from units import GB", IN_GB), "No module named 'units'"),
     "own file": (with_answer("GB = int(open('gb.txt').read())", IN_GB), "gb.txt"),
     "renamed": (with_answer(function(RIGHT, name="param_memory")), "renamed to param_memory"),
-    "only under Solutions": (Work().blank().insert(GOOD, before=None), "Solutions heading"),
+    "renamed and no metadata": (with_answer(function(RIGHT, name="f")).stripped(), "renamed to f"),
+    "misspelt below": (Work().blank().insert(f"{PARAM[:-1]} = lambda p, b: 1"), "renamed to"),
+    "only quoted": (Work().blank().insert(markdown(f"```python\n{GOOD}\n```")), "does not run"),
+    "only written to a file": (Work().blank().insert(f"%%writefile a.py\n{GOOD}"), "does not run"),
+    "inside a function": (
+        Work().blank().insert("def main():\n    " + GOOD.replace("\n", "\n    ")),
+        "does not run",
+    ),
+    "worked out but not named": (with_answer("print(4e9 * 4 / 2**30)"), "does not set that name"),
+    "a list of formulas": (
+        with_answer(BAD, GOOD, function("return 1.5"), function("return 2.5")),
+        "one of several guesses",
+    ),
     "passed by a deleted cell": (
         with_answer(IN_GB).change(CHECK, outputs=[PASSED]),
         "the saved notebook shows that it passed",
@@ -271,6 +302,8 @@ DOUBTFUL = {
 NOTHING_DONE = {
     "untouched": Work(solved=False),
     "untouched with solution cells": Work(solved=False).insert(*solution_cells(), before=None),
+    "untouched with the shown solutions as code": solutions_turned_into_code(),
+    "the same with no metadata": solutions_turned_into_code().stripped(),
     "untouched script": Work(solved=False).colab_script(),
     "original lab untouched": original_lab(solved=False),
     "original lab untouched as a script": original_lab(solved=False).colab_script(),
@@ -333,6 +366,8 @@ def test_fetching_the_reference_scores_nothing_and_is_flagged(rows, case):
 def test_an_untouched_notebook_scores_zero_and_says_so(rows, case):
     assert (marks(rows[case]), rows[case]["score"]) == ("00000", "0")
     assert "No exercise was attempted" in rows[case]["notes"]
+    is_pasted = case == "untouched with solution cells"
+    assert rows[case]["status"] == ("review" if is_pasted else "graded")
 
 
 @pytest.mark.parametrize("case", UNREADABLE)
@@ -368,7 +403,6 @@ def test_a_lost_point_that_may_not_be_the_students_fault_is_put_up_for_review(ro
         ("asks for 8 GB", "ran out of memory"),
         ("lost its indent", "Python cannot read this answer"),
         ("renamed", "the name must be"),
-        ("only under Solutions", "Solutions heading does not count"),
         ("cut off", "has no score yet"),
     ],
 )

@@ -1,6 +1,7 @@
 """Notebooks are run as IPython would run them, less our own demonstrations."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from ai_foundations.course import find_lab
 from ai_foundations.grading.marking import Assignment, marker
-from ai_foundations.grading.marking.cells import cells_to_run
+from ai_foundations.grading.marking.cells import student_code
 from ai_foundations.grading.marking.run_log import RunLog
 from ai_foundations.grading.running.notebook import NotebookIndex
 from ai_foundations.grading.running.statements import parse_leniently
@@ -25,12 +26,12 @@ from tests.grading.classroom import (
     function,
     grade,
     marks,
-    of_release_1_0_0,
+    of_release,
     write_folder,
 )
 
 ORDINARY = json.loads(Path(__file__).with_name("ordinary_notebooks.json").read_bytes())
-EDITIONS = {"today": lambda lab: Work(lab=lab), "1.0.0": of_release_1_0_0}
+EDITIONS = {"today": lambda lab: Work(lab=lab), "1.0.0": partial(of_release, "1.0.0")}
 
 
 def place(work, where, name):
@@ -119,19 +120,20 @@ def test_a_line_after_an_error_and_a_name_that_a_magic_hides_cost_no_point(tmp_p
 def kept_of(work, lab):
     """The statements of a notebook that would be run."""
     assignment = Assignment.of_lab(find_lab(lab))
-    cells = cells_to_run(parse_notebook("", as_bytes(work)), assignment)
+    cells = student_code(parse_notebook("", as_bytes(work)), assignment).cells
     unused = NotebookIndex(cells, assignment.handout).unused_demonstrations()
     return [s.source for cell in cells for s in parse_leniently(cell.source) if s.key not in unused]
 
 
-@pytest.mark.parametrize("edition", EDITIONS)
+@pytest.mark.parametrize(
+    "solved", [EDITIONS["today"], partial(of_release, "1.1.0")], ids=["today", "1.1.0"]
+)
 @pytest.mark.parametrize("lab", range(1, 11))
-def test_our_charts_are_not_run_even_without_metadata(lab, edition):
-    solved = EDITIONS[edition]
+def test_our_charts_are_not_run_even_without_metadata(lab, solved):
     for work in (solved(lab), solved(lab).stripped(), solved(lab).colab_script()):
         run = [source for source in kept_of(work, lab) if not source.startswith("def ")]
         assert any("load_lab" in source for source in run)
-        assert not [source for source in run if "visuals." in source or "measure." in source]
+        assert not [source for source in run if "visuals." in source]
 
 
 def test_an_answer_too_slow_for_large_inputs_keeps_its_point_and_is_reviewed(tmp_path):

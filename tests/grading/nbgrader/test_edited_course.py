@@ -7,6 +7,7 @@ import pytest
 
 from ai_foundations.course import find_lab
 from ai_foundations.grading.marking import Assignment
+from ai_foundations.grading.marking.assignments import SourceFile
 from ai_foundations.utils.errors import InputError
 from tests.grading.autograder import autograder
 from tests.grading.classroom import Work, code, grade, markdown, read_csv, run, write_folder
@@ -141,7 +142,8 @@ def test_gradescope_marks_the_course_that_the_zip_is_made_in(
 def assignment_of(tmp_path, *cells):
     work = Work(lab=4)
     work.cells[:] = cells
-    return Assignment.of_source(LAB, write_folder(tmp_path, {"a.ipynb": work}) / "a.ipynb")
+    path = write_folder(tmp_path, {"a.ipynb": work}) / "a.ipynb"
+    return Assignment.of_source(LAB, SourceFile(path, "a"))
 
 
 def graded(source, cell_id, **label):

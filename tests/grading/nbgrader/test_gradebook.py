@@ -119,6 +119,7 @@ def test_the_totals_equal_stock_nbgraders(course, marked):
             book.add_submission(STEM, name)
     enter_marks(course)
     nbgrader(course, "autograde", STEM)
+    configure(course, "del c.ExportApp['plugin_class']")
     stock = {name: float(score) for name, score in exported(course).items()}
     assert stock == pytest.approx(TOTALS)
     ours = {row["student"]: float(row["score"]) for row in read_csv(marked / "out" / "grades.csv")}
@@ -174,10 +175,11 @@ def test_a_marked_essay_asks_for_a_look_only_if_it_has_changed(marked, tmp_path,
 
 
 @pytest.mark.parametrize("change", ["mark", "points", "extension"])
-def test_a_kept_score_that_is_out_of_date_is_named_and_not_imported(marked, tmp_path, change):
+def test_a_kept_score_follows_the_gradebook_or_is_held(marked, tmp_path, change):
     course = shutil.copytree(marked, tmp_path / "course")
     options = ("--lab", 1, "--out", course / "out", "--course", course)
-    file = write_folder(tmp_path, {"ben.ipynb": solved(course)}) / "ben.ipynb"
+    work = solved(course).change("essay", source="ben thinks so.").insert("x = 1", before="install")
+    file = write_folder(tmp_path, {"ben.ipynb": work}) / "ben.ipynb"
     run("grade", file, *options)
     with gradebook(course) as book:
         if change == "mark":
@@ -187,11 +189,17 @@ def test_a_kept_score_that_is_out_of_date_is_named_and_not_imported(marked, tmp_
         else:
             book.grant_extension(STEM, "ben", days=2)
         book.db.commit()
-    said = run("grade", course / "submitted", *options).output
-    assert "Grade these files again, into the same --out:\n  ben: ben.ipynb\n\n" in said
-    assert [row["Full name"] for row in read_csv(course / "out" / "moodle.csv")] == ["ana", "di"]
-    assert "Grade these files again" not in run("grade", file, *options).output
-    assert [row["Full name"] for row in read_csv(course / "out" / "moodle.csv")] == ["ben"]
+    run("grade", course / "submitted", *options)
+    ben = read_csv(course / "out" / "grades.csv")[1]
+    expected = {"mark": "5.2", "extension": "9"}.get(change)
+    imported = {row["Full name"] for row in read_csv(course / "out" / "moodle.csv")}
+    if expected:
+        assert (ben["status"], ben["score"]) == ("graded", expected)
+        assert f"{expected} out of 9" in page(course, "ben")
+    else:
+        assert (ben["status"], imported) == ("review", {"ana", "di"})
+        run("grade", file, *options)
+        assert [row["Full name"] for row in read_csv(course / "out" / "moodle.csv")] == ["ben"]
 
 
 def test_a_canvas_class_has_names_in_the_gradebook_and_no_0_for_missing_work(course, tmp_path):
@@ -251,7 +259,7 @@ def test_unreadable_work_exports_with_no_score_until_it_is_marked_by_hand(course
         for cell in ("essay", *(f"check-{name}" for name in FIVE)):
             book.find_grade(cell, STEM, STEM, "ana").manual_score = 1
         book.db.commit()
-    assert exported(course) == {"ana": "6.0", "ben": "4.3", "cy": "", "di": "7.0"}
+    assert exported(course) == {"ana": "6.0", "ben": "", "cy": "", "di": "7.0"}
     settings = (course / "nbgrader_config.py").read_text(encoding="utf-8")
     write_folder(course, {"nbgrader_config.py": settings.replace("c.ExportApp", "# c.ExportApp")})
     said = run("grade", course, "--lab", 1, "--out", tmp_path / "out").output

@@ -2,6 +2,8 @@
 
 import errno
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -79,7 +81,7 @@ def test_a_replacement_file_updates_only_its_student(folder, version, name, tmp_
     assert rows["Li, Wei"] == wei | {"late_penalty": "", "version": version}
     assert rows["Okafor, Mina"]["version"] == __version__
     after = snapshot(out)
-    assert after.keys() == before.keys() | {".results.json"}
+    assert after.keys() == before.keys() | {".results.json", ".grading.lock"}
     assert after["feedback/Li, Wei.html"] == before["feedback/Li, Wei.html"]
     assert b"5 out of 5" in after["feedback/Okafor, Mina.html"]
     assert uploaded(out) == {"48213": "10"}
@@ -160,11 +162,24 @@ def test_a_regrade_never_changes_another_students_score_in_the_lms(has_export, f
     assert uploaded(out) == {"48213": "10", "48216": "4"}
 
 
-def test_a_score_that_is_imported_while_up_for_review_is_named(out, tmp_path):
-    files = {"okaformina_48213_93_lab.ipynb": scoring(2), "okaformina_48213_94_lab.ipynb": "{"}
-    said = warnings(write_zip(tmp_path / "late.zip", files), out)
-    assert "up for review. Look at them before you import it: Okafor, Mina." in said
-    assert uploaded(out) == {"48213": "4"}
+def test_two_runs_at_once_lose_nobody(tmp_path):
+    command = [sys.executable, "-c", "from ai_foundations.cli import main; main()", "grade"]
+    classes = [
+        write_folder(tmp_path / side, {f"{side}{n}.ipynb": scoring(n) for n in (1, 2, 3)})
+        for side in ("ana", "ben")
+    ]
+    runs = [
+        subprocess.Popen([*command, c, "--lab", "1", "--out", tmp_path / "out"]) for c in classes
+    ]
+    assert [each.wait() for each in runs] == [0, 0]
+    assert [row["score"] for row in read_csv(tmp_path / "out" / "grades.csv")] == [*"123123"]
+
+
+def test_a_regrade_keeps_a_namesakes_name(tmp_path):
+    files = {f"Wei Li_{n}_assignsubmission_file/a.ipynb": scoring(2) for n in (707, 708)}
+    grade(write_zip(tmp_path / "a.zip", files), tmp_path / "out")
+    again = write_zip(tmp_path / "b.zip", {next(iter(files)): Work()})
+    assert scores(grade(again, tmp_path / "out")) == {"Wei Li (707)": "5", "Wei Li (708)": "2"}
 
 
 def test_a_file_within_a_students_folder_is_theirs_and_an_empty_one_takes_nothing(tmp_path):

@@ -55,7 +55,8 @@ def test_the_files_and_the_table_keep_their_format(folder, tmp_path):
     grade(folder, tmp_path / "out")
     files = snapshot(tmp_path / "out")
     pages = {f"feedback/{name}.html" for name in ("mina", "tom", "wei")}
-    assert set(files) == {"grades.csv", "report.html", ".written.json", ".results.json", *pages}
+    hidden = {".written.json", ".results.json", ".grading.lock"}
+    assert set(files) == {"grades.csv", "report.html", *hidden, *pages}
     assert files["grades.csv"].decode().split("\r\n") == [
         "student,status,score,max_score,calculate_param_memory,calculate_input_data_memory,"
         "calculate_gradient_memory,calculate_optimizer_memory,calculate_activation_memory,"
@@ -120,7 +121,7 @@ def test_a_regrade_keeps_no_old_score_and_loses_no_edit(folder, tmp_path):
 
 def test_a_fault_of_the_graders_costs_one_row_and_is_no_zero(folder, tmp_path, monkeypatch):
     mark = Marker.mark
-    monkeypatch.setattr(Marker, "mark", lambda m, n: 1 / 0 if "wei" in n.path else mark(m, n))
+    monkeypatch.setattr(Marker, "mark", lambda m, n, f: 1 / 0 if "wei" in n.path else mark(m, n))
     rows = grade(folder, tmp_path / "out")
     assert (rows["mina"]["score"], rows["wei"]["score"]) == ("5", "")
     assert "The grader failed" in rows["wei"]["notes"]

@@ -10,12 +10,21 @@ from contextlib import closing
 
 import pytest
 
-from ai_foundations.grading.marking import Marker
 from ai_foundations.grading.running.notebook import CodeCell, Handout
 from ai_foundations.grading.running.run import NotebookRun, WarmUp
 from ai_foundations.grading.sandbox import launch, pool, workers
 from ai_foundations.grading.sandbox.pool import Limits, Sandbox
-from tests.grading.classroom import RIGHT, WRONG, Work, function, marks, read_csv, run, write_folder
+from tests.grading.classroom import (
+    RIGHT,
+    WRONG,
+    Work,
+    function,
+    marks,
+    read_csv,
+    refusal,
+    run,
+    write_folder,
+)
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -52,8 +61,8 @@ def sandbox(request, monkeypatch):
 @pytest.fixture
 def contained():
     with closing(Sandbox(Limits(seconds=1))) as made:
-        if "not contained" in made.containment:
-            pytest.skip(made.containment)
+        if not made.is_contained:
+            pytest.skip("bubblewrap cannot run here")
         yield made
 
 
@@ -90,7 +99,7 @@ def test_memory_and_files_are_limited(sandbox):
 
 def test_code_that_waits_is_stopped_by_the_clock(sandbox, monkeypatch):
     monkeypatch.setattr(pool, "_load_factor", lambda: 0.03)
-    assert heard(sandbox, "import threading; threading.Event().wait(60)")[0] == "time"
+    assert heard(sandbox, "import threading; threading.Event().wait(60)")[0] == "clock"
     monkeypatch.setattr(pool, "_load_factor", lambda: 5)
     assert value_of(sandbox, "value = 1") == 1
 
@@ -159,7 +168,9 @@ def test_a_process_left_behind_never_meets_the_next_job(contained):
 
 
 @pytest.mark.parametrize("way", ["no bubblewrap", "no fork"])
-def test_without_containment_the_marks_are_the_same_and_it_says_so(way, monkeypatch, tmp_path):
+def test_without_containment_grading_needs_consent_and_gives_the_same_marks(
+    way, monkeypatch, tmp_path
+):
     files = {
         "right.ipynb": Work().answer(f"!pip install x\n{function(RIGHT)}"),
         "wrong.ipynb": Work().answer(function(WRONG)),
@@ -168,7 +179,11 @@ def test_without_containment_the_marks_are_the_same_and_it_says_so(way, monkeypa
     }
     with opened(way, monkeypatch):
         folder = write_folder(tmp_path / "class", files)
-        result = run("grade", folder, "--lab", 1, "--out", tmp_path / "out", "--time-limit", 1)
+        command = ["grade", folder, "--lab", 1, "--out", tmp_path / "out", "--time-limit", 1]
+        assert "--no-sandbox" in refusal(*command)
+        assert not (tmp_path / "out").exists()
+        assert "4 of 5" in run("check", folder / "wrong.ipynb").output
+        result = run(*command, "--no-sandbox")
     assert "not contained" in result.output
     assert "not contained" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     rows = read_csv(tmp_path / "out" / "grades.csv")
@@ -179,15 +194,17 @@ def test_without_containment_the_marks_are_the_same_and_it_says_so(way, monkeypa
 @pytest.mark.parametrize(
     ("apparmor", "remedy"), [("1", "apparmor_parser -r"), ("0", "unprivileged user namespaces")]
 )
-def test_a_failing_bubblewrap_is_told_with_its_remedy_before_any_code_runs(
-    apparmor, remedy, monkeypatch, tmp_path
-):
+def test_a_failing_bubblewrap_is_refused_with_its_remedy(apparmor, remedy, monkeypatch, tmp_path):
     failing = "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
     write_folder(tmp_path, {"bwrap": failing, "switch": apparmor, "class/mina.ipynb": Work()})
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setattr(launch.shutil, "which", lambda _: str(tmp_path / "bwrap"))
     monkeypatch.setattr(launch, "_APPARMOR_SWITCH", tmp_path / "switch")
-    monkeypatch.setattr(Marker, "mark", lambda *_: print("MARKING", file=sys.stderr) or ())
-    result = run("grade", tmp_path / "class", "--lab", 1, "--out", tmp_path / "out")
-    before, marking, _ = result.output.partition("MARKING")
-    assert marking and "not contained" in before and "uid map" in before and remedy in before
+    said = refusal("grade", tmp_path / "class", "--lab", 1, "--out", tmp_path / "out")
+    assert "uid map" in said and remedy in said
+
+
+@pytest.mark.parametrize(("platform", "way"), [("darwin", "virtual machine"), ("win32", "WSL")])
+def test_each_platform_is_told_how_to_get_containment(platform, way, monkeypatch):
+    monkeypatch.setattr(launch.sys, "platform", platform)
+    assert way in launch.remedy()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ai_foundations.grading.submissions import Unreadable, files, open_files
 from ai_foundations.utils.errors import InputError
-from tests.grading.classroom import Work, grade, refusal, snapshot, write_folder, write_zip
+from tests.grading.classroom import Work, grade, refusal, snapshot, tarred, write_folder, write_zip
 
 
 def test_a_member_lands_nowhere_whatever_its_name(tmp_path):
@@ -79,3 +79,11 @@ def test_any_damage_to_a_zip_gets_a_message(tmp_path_factory, damage):
         assert str(error)
     else:
         assert set(contents) <= {b"x = 1\n" * 9, b"y = 2", b""}
+
+
+def test_a_class_may_be_a_tar_which_is_limited_as_a_zip_is(tmp_path, monkeypatch):
+    write_folder(tmp_path, {"class.tgz": tarred({"ana/a.ipynb": Work(), "../ben.ipynb": Work()})})
+    rows = grade(tmp_path / "class.tgz", tmp_path / "out")
+    assert {name: row["score"] for name, row in rows.items()} == {"ana": "5", "ben": "5"}
+    monkeypatch.setattr(files, "MAX_ARCHIVE_BYTES", 50_000)
+    assert "limit" in refusal("grade", tmp_path / "class.tgz", "--lab", 1, "--out", tmp_path / "o")

@@ -6,7 +6,18 @@ import unicodedata
 
 import pytest
 
-from tests.grading.classroom import STEM, Work, grade, scoring, write_folder, write_zip
+from tests.grading.classroom import (
+    RIGHT,
+    STEM,
+    WRONG,
+    Work,
+    function,
+    grade,
+    scoring,
+    tarred,
+    write_folder,
+    write_zip,
+)
 
 FIVE, FOUR, THREE = scoring(5), scoring(4), scoring(3)
 LINK = '<html><meta http-equiv="Refresh" content="0; url=x"></html>'
@@ -18,6 +29,39 @@ def zipped(files):
     return write_zip(io.BytesIO(), files).getvalue()
 
 
+def attempts(*works):
+    names = (ATTEMPT.format("ana", day, "_lab.ipynb") for day in (2, 3))
+    return dict(zip(names, works, strict=True))
+
+
+def together(files):
+    """One submission to Canvas, whose files are numbered in the order given."""
+    return {f"ana_7_9{at}_{name}": work for at, (name, work) in enumerate(files.items())}
+
+
+WRONG_ONE = Work().answer(function(WRONG))
+IMPORTS = Work().answer(
+    "from my_units import GB\n" + function("return param_count * bytes_per_param / GB")
+)
+LATER = {
+    "a later attempt that is cut off": (FOUR, FIVE.text()[:999], "4 review"),
+    "a later attempt that is untouched": (FOUR, Work(solved=False), "0 review"),
+    "a later attempt that is only a correction": (FOUR, function(RIGHT), "1 review"),
+    "a later attempt that is only a link": (FOUR, LINK, "4 review"),
+}
+TOGETHER = {
+    "a final and then a draft": ({"final.ipynb": FIVE, "draft.ipynb": scoring(1)}, "5"),
+    "a draft with a mistake": ({"lab.ipynb": FIVE, "lab_old.ipynb": WRONG_ONE}, "5"),
+    "an unfinished copy": ({"a.ipynb": FIVE, "b.ipynb": THREE}, "5"),
+    "a blank copy": ({"a.ipynb": FOUR, "b.ipynb": Work(solved=False)}, "4"),
+    "an export beside it": ({"a.ipynb": FOUR, "a.py": FOUR.colab_script(), "a.pdf": "%PDF"}, "4"),
+    "a module beside it": ({"a.ipynb": IMPORTS, "my_units-1.py": "GB = 2**30"}, "5"),
+    "two copies that disagree": ({"a.ipynb": FIVE, "b.ipynb": WRONG_ONE}, "5 review"),
+    "a better draft": ({"final.ipynb": WRONG_ONE, "draft.ipynb": FIVE}, "4 review"),
+    "a blank and a PDF": ({"a.ipynb": Work(solved=False), "work.pdf": "%PDF"}, "0 review"),
+    "a damaged copy": ({"a.ipynb": THREE, "b.ipynb": "{"}, "3 review"),
+    "an archive that cannot be opened": ({"a.ipynb": THREE, "b.rar": "Rar!\0"}, "3 review"),
+}
 LAYOUTS = {
     "flat": (
         {"mina.ipynb": FIVE, "wei.ipynb.txt": FOUR, "tom.py": THREE.colab_script(), "x.pdf": ""},
@@ -73,14 +117,13 @@ LAYOUTS = {
     "Canvas": (
         {
             "okaformina_48213_9917345_lab01.ipynb": FIVE,
-            "okaformina_48213_10917345_lab01-1.ipynb": FOUR,
             "de_la_peñajosé_LATE_48214_9917346_lab_1_2.ipynb": THREE,
             "liwei_48215_link.html": LINK,
             "kimsam_48216_9917347_lab01.ipynb": FIVE,
             "kimsam_48217_9917348_lab01.ipynb": THREE,
         },
         {
-            "okaformina": "4",
+            "okaformina": "5",
             "de_la_peñajosé": "3 late",
             "liwei": "unreadable",
             "kimsam (48216)": "5",
@@ -130,17 +173,27 @@ LAYOUTS = {
         {
             "Mina Okafor": "4",
             "Wei Li-Ng": "3",
-            "Sam Kim (30520)": "5 review",
-            "Sam Kim (30521)": "4 review",
+            "Sam Kim (30520)": "5",
+            "Sam Kim (30521)": "4",
         },
     ),
-    "a later attempt that is cut off": (
-        {"liwei_7_91_lab.ipynb": FOUR, "liwei_7_92_lab.ipynb": FIVE.text()[:999]},
-        {"liwei": "4 review"},
-    ),
-    "a later attempt that is untouched": (
-        {"liwei_7_91_lab.ipynb": FOUR, "liwei_7_92_lab.ipynb": Work(solved=False)},
-        {"liwei": "0 review"},
+    **{name: (attempts(*works), {"ana": expected}) for name, (*works, expected) in LATER.items()},
+    **{name: (together(files), {"ana": expected}) for name, (files, expected) in TOGETHER.items()},
+    **{
+        f"Brightspace, {later}": (
+            {f"1-2 - Ana - {earlier}/a.ipynb": FIVE, f"1-2 - Ana - {later}/a.ipynb": WRONG_ONE},
+            {"Ana": expected},
+        )
+        for earlier, later, expected in [
+            ("27 februari 2026 2114", "2 maart 2026 0914", "4"),
+            ("27 de feb. de 2026 9_14 p. m.", "2 de mar. de 2026 9_14 a. m.", "4"),
+            ("27. marraskuuta 2026 2114", "2. joulukuuta 2026 0914", "5 review"),
+            ("Mar 2, 2026 914 AM", "2 Mar 2026 下午914", "5 review"),
+        ]
+    },
+    "a tar of one's own": (
+        {"mina.tar.gz": tarred({"w/a.ipynb": FOUR}), "wei/a.ipynb": FIVE},
+        {"mina": "4", "wei": "5"},
     ),
     "a whole section taken for one student": (
         {f"{s}/{n}.ipynb": Work().insert(f"n = {n}") for s in "AB" for n in range(6)},

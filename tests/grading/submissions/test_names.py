@@ -27,7 +27,6 @@ def label(name):
 def test_canvas_names(name, late, user, upload, file):
     found = label(f"{name}{'_LATE' * late}_{user}_{upload}_{file}")
     assert (found.identity, found.late) == (Identity(name, "canvas", user), late)
-    assert found.attempt == int(upload)
 
 
 @given(NAMES, IDS, st.one_of(st.sampled_from(["", "_"]), FILES.map("_{}".format)))

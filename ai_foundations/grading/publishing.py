@@ -1,0 +1,188 @@
+"""Writes a run's results: each student's page, the table, the report and the LMS's import file."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ai_foundations.grading import lms, reports
+from ai_foundations.grading.cohort import Cohort
+from ai_foundations.grading.marking import Assignment
+from ai_foundations.grading.merging import Notices, with_identical_files_noted
+from ai_foundations.grading.nbgrader.gradebook import Gradebook
+from ai_foundations.grading.results import Result, points
+from ai_foundations.utils.errors import InputError
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where the results go. `sheet` is the import file before it is filled in, if there is one."""
+
+    folder: Path
+    assignment: Assignment
+    worth: Mapping[str, float]
+    earlier: reports.SavedResults
+    roster: lms.Roster | None
+    people: Mapping[str, lms.Person]
+    columns: Mapping[str, reports.ChosenColumn]
+    sheet: lms.ImportTemplate | None = None
+    has_new_export: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a run found and has to say. `files` are the main ones that it wrote."""
+
+    results: Sequence[Result]
+    worth: Mapping[str, float]
+    tally: reports.Tally
+    notices: Notices
+    files: Sequence[Path]
+
+
+def destination_for(
+    folder: Path,
+    assignment: Assignment,
+    worth: Mapping[str, float],
+    earlier: reports.SavedResults,
+    roster: lms.Roster | None,
+    cohort: Cohort,
+    column: str | None,
+    out_of: float | None,
+    notices: Notices,
+) -> Destination:
+    """There is an import file only for an LMS's export, with a known column and a known maximum."""
+    bare = Destination(folder, assignment, worth, earlier, roster, cohort.people, earlier.columns)
+    if not (roster and roster.lms):
+        notices.remarks.append(
+            "There is no import file. For one, give your LMS's grade export with --roster."
+        )
+        return bare
+    lab, before = assignment.lab, earlier.columns.get(roster.lms.name, reports.ChosenColumn())
+    is_another = column is not None and column != before.title
+    chosen = reports.ChosenColumn(
+        column or before.title, out_of or (None if is_another else before.out_of)
+    )
+    names = (lab.stem, assignment.name, f"Lab {lab.number} {lab.title}")
+    wanted = lms.LabColumn(lab.number, sum(worth.values()), chosen.title, names)
+    try:
+        sheet = roster.lms.sheet(roster.table, wanted)
+    except lms.NoColumn as error:
+        if column:
+            raise
+        notices.warnings.append(f"There is no import file. {error}")
+        return bare
+    title = sheet.table.header[sheet.column]
+    if out_of and sheet.out_of and out_of != sheet.out_of:
+        raise InputError(
+            f"The export says that '{title}' is out of {points(sheet.out_of)}. Leave out --out-of."
+        )
+    bare = replace(bare, columns={**earlier.columns, roster.lms.name: chosen})
+    if not (maximum := sheet.out_of or chosen.out_of):
+        notices.warnings.append(
+            f"There is no import file, because the export does not say what '{title}' is out of. "
+            "Run this again with its maximum, as in --out-of 100."
+        )
+        return bare
+    return replace(bare, sheet=replace(sheet, out_of=maximum))
+
+
+def publish(
+    results: Sequence[Result],
+    kept: Collection[str],
+    destination: Destination,
+    book: Gradebook | None,
+    notices: Notices,
+) -> Summary:
+    """Changes no file until all are complete. `kept` are the students that this run left alone."""
+    lab, worth, earlier = destination.assignment.lab, destination.worth, destination.earlier
+    with closing(reports.Staging(destination.folder)) as staging:
+        results = _with_pages(results, destination, staging)
+        table = destination.roster.table if destination.roster else None
+        saved = reports.SavedResults(lab.number, results, table, destination.columns)
+        staging.write(reports.RESULTS_FILE, saved.text())
+        results = with_identical_files_noted(results, notices)
+        imports = _write_imports(results, kept, destination, staging, notices)
+        outdated = _outdated_imports(results, destination, imports, notices)
+        if book:
+            book.add_notices(results, notices.remarks, notices.warnings)
+        tally = reports.Tally(results)
+        report = reports.class_report(results, tally, lab, worth, notices.remarks, notices.warnings)
+        staging.write("report.html", report)
+        staging.write("grades.csv", reports.grades_csv(results, worth))
+        if book:
+            book.save(results)
+        pages = {each.page for each in earlier.results} - {each.page for each in results} - {""}
+        copies = staging.publish(pages | outdated)
+    notices.remarks += [f"Your edited copy is kept as {path}." for path in copies]
+    files = [
+        destination.folder / name for name in ("grades.csv", "report.html", "feedback", *imports)
+    ]
+    return Summary(results, worth, tally, notices, files)
+
+
+def _with_pages(
+    results: Sequence[Result], destination: Destination, staging: reports.Staging
+) -> list[Result]:
+    """Writes the page of each result that is new or has changed."""
+    earlier = {each.student: each for each in destination.earlier.results}
+    in_use = [Path(each.page).stem for each in results if each.page]
+    names = reports.file_names((each.student for each in results if not each.page), in_use)
+    paged = []
+    for result in results:
+        is_as_before = result.page and result == earlier.get(result.student)
+        if result.file and result.has_messages and not is_as_before:
+            result = replace(result, page=result.page or f"feedback/{names[result.student]}.html")
+            staging.write(result.page, reports.feedback_page(result, destination.assignment.lab))
+        paged.append(result)
+    return paged
+
+
+def _write_imports(
+    results: Sequence[Result],
+    kept: Collection[str],
+    destination: Destination,
+    staging: reports.Staging,
+    notices: Notices,
+) -> list[str]:
+    """Writes what goes back to the LMS, and returns the files' names."""
+    system, sheet = destination.roster.lms if destination.roster else None, destination.sheet
+    if not (system and sheet):
+        return []
+    people, has_new_export = destination.people, destination.has_new_export
+    grades = lms.import_file(system, sheet, results, people, kept, has_new_export)
+    notices.remarks += grades.remarks
+    notices.warnings += grades.warnings
+    final = [each for each in results if each.page and each.status in ("graded", "unreadable")]
+    others = system.other_files(final, lambda result: staging.read(result.page))
+    files: dict[str, str | bytes] = {grades.name: grades.text, **others}
+    for name, content in files.items():
+        staging.write(name, content)
+    return list(files)
+
+
+def _outdated_imports(
+    results: Sequence[Result], destination: Destination, written: Collection[str], notices: Notices
+) -> set[str]:
+    """An earlier run's import files that may have a score which has changed, or is now held."""
+    now = {each.student: each for each in results}
+    changed = {
+        each.identity.lms
+        for each in destination.earlier.results
+        if each.score is not None and (each.status == "graded" or not each.has_messages)
+        if (later := now.get(each.student)) is None
+        or (later.status, later.score) != ("graded", each.score)
+    }
+    outdated = {
+        path.name
+        for system in lms.SYSTEMS
+        if changed & {system.name, None} or f"{system.name}.csv" in written
+        for pattern in (f"{system.name}.csv", f"{system.name}_feedback.zip")
+        for path in destination.folder.glob(pattern)
+    } - set(written)
+    if outdated:
+        notices.warnings.append(
+            f"Out of date, and so removed: {', '.join(sorted(outdated))}. For a new import file, "
+            "run this again with that LMS's export as --roster."
+        )
+    return outdated
