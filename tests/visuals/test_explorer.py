@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from ai_foundations import visuals
 from ai_foundations.cli import main
 from ai_foundations.display.numbers import size_text
-from ai_foundations.memory import Workload, estimate, fit
+from ai_foundations.memory import Workload, estimate, fit, load_model
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.explore import results, widget
 from ai_foundations.visuals.explore.controls import CHOICES, FOLDED_GROUPS, OPEN_GROUPS
@@ -27,6 +27,8 @@ TINY = {
     "vocab_size": 100,
     "tie_word_embeddings": True,
 }
+# A search is quick with two layers. The large vocabulary makes a batch of 8 too much for a T4.
+SHALLOW = TINY | {"hidden_size": 1024, "vocab_size": 262_144}
 TINY_PARAMETERS = 100 * 64 + 2 * (4 * 64 * 64 + 3 * 64 * 128 + 2 * 64) + 64
 
 
@@ -86,13 +88,13 @@ def test_every_option_of_a_workload_has_a_control():
 
 
 def test_the_verdict_and_the_need_follow_a_slider(page, plans):
-    shown = page(visuals.explorer, "gemma-3-4b", "H100")
-    assert "Fits on the H100" in shown.html
+    shown = page(visuals.explorer, SHALLOW, "T4")
+    assert "Fits on the T4" in shown.html
     assert "Ways to make it fit" not in shown.html
     shown["Batch size"].value = 8
-    assert "Does not fit on the H100" in shown.html
-    assert need("gemma-3-4b", "H100", batch_size=8) in shown.html
-    assert fit("gemma-3-4b", "H100", batch_size=8).plans[0].summary in shown.html
+    assert "Does not fit on the T4" in shown.html
+    assert need(SHALLOW, "T4", batch_size=8) in shown.html
+    assert fit(SHALLOW, "T4", batch_size=8).plans[0].summary in shown.html
 
 
 def test_controls_start_at_unusual_values_too(page):
@@ -127,9 +129,11 @@ def test_options_that_do_not_apply_say_why_and_get_their_values_back(page):
     assert need("gemma-3-4b", "H100", checkpointing=True, optimizer="sgd") in shown.html
 
 
-@pytest.mark.parametrize("options", [{"batch_size": 8}, {"mode": "infer", "batch_size": 512}])
+@pytest.mark.parametrize(
+    "options", [{"batch_size": 8}, {"mode": "infer", "batch_size": 512, "seq_len": 4096}]
+)
 def test_trying_a_suggestion_makes_it_fit_in_one_redraw(page, plans, monkeypatch, options):
-    shown = page(visuals.explorer, "gemma-3-4b", "T4", **options)
+    shown = page(visuals.explorer, SHALLOW, "T4", **options)
     redraws = counted(monkeypatch, "result")
     shown["Try way 1"].click()
     shown["Try way 1"].click()
@@ -140,13 +144,13 @@ def test_trying_a_suggestion_makes_it_fit_in_one_redraw(page, plans, monkeypatch
 
 
 def test_in_a_kernel_a_drag_is_drawn_at_once_and_only_its_end_is_searched(page, plans, monkeypatch):
-    shown = page(visuals.explorer, "gemma-3-4b", "H100")
+    shown = page(visuals.explorer, SHALLOW, "T4")
     searches = counted(monkeypatch, "advise")
 
     async def drag():
         for size in (2, 4, 8):
             shown["Batch size"].value = size
-            assert need("gemma-3-4b", "H100", batch_size=size) in shown.html
+            assert need(SHALLOW, "T4", batch_size=size) in shown.html
         assert "The most that fits" not in shown.html
         while "Ways to make it fit" not in shown.html:
             await asyncio.sleep(0.02)
@@ -204,7 +208,7 @@ def test_a_config_with_no_sizes_gets_no_verdict_and_no_figures(page):
 
 
 def test_a_model_too_large_for_one_card_is_offered_several(page, plans):
-    shown = page(visuals.explorer, "llama-3.1-70b", "T4")
+    shown = page(visuals.explorer, load_model("llama-3.1-70b").config | {"num_hidden_layers": 32})
     shown["Try way 1"].click()
     assert shown["GPUs"].value > 1
     assert "Fits on the T4" in shown.html
