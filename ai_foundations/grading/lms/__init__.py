@@ -5,9 +5,8 @@ Each LMS is one file with a subclass of `Lms`, listed in `systems.py`.
 
 from ai_foundations.grading.lms.import_files import ImportFile, import_file
 from ai_foundations.grading.lms.interface import ImportTemplate, LabColumn, Lms, NoColumn
-from ai_foundations.grading.lms.matching import RosterIndex
 from ai_foundations.grading.lms.people import Person
-from ai_foundations.grading.lms.rosters import Roster, read_roster, roster_of
+from ai_foundations.grading.lms.rosters import Roster, RosterIndex, read_roster, roster_of
 from ai_foundations.grading.lms.systems import SYSTEMS, labels
 from ai_foundations.grading.lms.tables import Table, csv_text
 

@@ -2,8 +2,12 @@
 
 from ai_foundations.grading.reports.folder import Staging, file_names, locked
 from ai_foundations.grading.reports.pages import Tally, class_report, feedback_page, grades_csv
-from ai_foundations.grading.reports.saved_results import RESULTS_FILE, ChosenColumn, SavedResults
-from ai_foundations.grading.reports.stored_formats import open_results
+from ai_foundations.grading.reports.stored import (
+    RESULTS_FILE,
+    ChosenColumn,
+    SavedResults,
+    open_results,
+)
 
 __all__ = [
     "RESULTS_FILE",

@@ -9,7 +9,6 @@ from typing import Any
 
 from ai_foundations.course.content import KEY
 from ai_foundations.grading.submissions.files import Entry, Unreadable, unpacked
-from ai_foundations.grading.submissions.scripts import script_cells
 from ai_foundations.utils.files import decode
 from ai_foundations.utils.notebooks import notebook_json
 
@@ -19,6 +18,10 @@ MAX_SOURCE_CHARACTERS = 30_000_000
 _PASTED_PICTURE = re.compile(r"data:image/[a-z+]{1,9};base64,[A-Za-z0-9+/=]*")
 _WEB_PAGE = re.compile(r"(?i)<(!doctype|html|head|meta|body|\?xml|p>|div|a )")
 _LINK = re.compile(r"(?i)\[InternetShortcut\]|.{0,200}https?://\S+\s*$")
+_COLAB_MAGIC = "# Commented out IPython magic to ensure Python compatibility."
+_CELL_MARKER = re.compile(r"# (In\[.*\]:|%%( .*)?)\s*$")
+_COMMENTED_HEADING = re.compile(r"# (#{1,6} .*)")
+_OPENS_STRING = re.compile(r"\"\"\"|'''")
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,3 +157,70 @@ def _text_at(value: Any, *keys: str) -> str:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value[:200] if isinstance(value, str) else ""
+
+
+def script_cells(text: str) -> Iterator[tuple[str, bool]]:
+    """Each cell's source, and whether it is code. The script need not parse.
+
+    Colab writes markdown as bare strings, and comments out the whole of a cell under a `%%` magic.
+    Jupyter and Jupytext write markdown as comments, of which only the headings matter here.
+    """
+    code: list[str] = []
+    lines = iter(text.split("\n"))
+    in_magic_cell = False
+    for line in lines:
+        heading = _COMMENTED_HEADING.match(line)
+        starts_magic_cell = code[-1:] == [_COLAB_MAGIC] and line.startswith("# %%")
+        in_magic_cell = starts_magic_cell or (in_magic_cell and line.startswith("#"))
+        if in_magic_cell:
+            if starts_magic_cell:
+                yield from _flush(code)
+            code.append(line[2:])
+        elif line.startswith('"""') and not (
+            code and code[-1].strip() and not _is_comment(code[-1])
+        ):
+            yield from _flush(code)
+            yield _markdown(line, lines), False
+        elif heading or _CELL_MARKER.match(line) or (code and code[0].startswith("%%")):
+            yield from _flush(code)
+            if heading:
+                yield heading[1], False
+            else:
+                code += _with_its_string(line, lines)
+        else:
+            code += _with_its_string(line, lines)
+    yield from _flush(code)
+
+
+def _is_comment(line: str) -> bool:
+    return line.startswith("#")
+
+
+def _flush(code: list[str]) -> Iterator[tuple[str, bool]]:
+    if source := "\n".join(code).strip("\n"):
+        yield source, True
+    code.clear()
+
+
+def _markdown(first: str, lines: Iterator[str]) -> str:
+    """Markdown may quote code with docstrings, so quotes inside a fence do not end it."""
+    block = [first[3:]]
+    fenced = block[0].startswith("```")
+    while fenced or not block[-1].rstrip().endswith('"""'):
+        if (line := next(lines, None)) is None:
+            break
+        fenced ^= line.lstrip().startswith("```")
+        block.append(line)
+    return "\n".join(block).rstrip().removesuffix('"""')
+
+
+def _with_its_string(line: str, lines: Iterator[str]) -> list[str]:
+    """`line`, and the rest of any triple-quoted string that it opens."""
+    block = [line]
+    opened = None if _is_comment(line.lstrip()) else _OPENS_STRING.search(line)
+    if opened and line.count(opened[0]) % 2:
+        for following in lines:
+            block.append(following)
+            if opened[0] in following:
+                break
+    return block

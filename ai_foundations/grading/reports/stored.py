@@ -1,4 +1,4 @@
-"""Opens a results folder, whichever release wrote it.
+"""Saves a lab's results for the next run, and opens them whichever release wrote them.
 
 Release 1.0.0 left only `grades.csv` and the report. Release 1.1.0 added `.results.json`, in format
 1. Neither saved the students' messages, so their pages are kept and never made again.
@@ -19,21 +19,38 @@ from ai_foundations.grading import lms
 from ai_foundations.grading.lms.people import with_whole_ids
 from ai_foundations.grading.lms.tables import number, read_table
 from ai_foundations.grading.reports.pages import COLUMNS_AFTER, COLUMNS_BEFORE
-from ai_foundations.grading.reports.saved_results import (
-    FORMAT,
-    RESULTS_FILE,
-    ChosenColumn,
-    SavedResults,
-)
 from ai_foundations.grading.results import Doubt, Mark, Result
 from ai_foundations.grading.submissions import Entry, Identity
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import decode
 
+RESULTS_FILE = ".results.json"
+FORMAT = 2
 _PAGE = re.compile(r"feedback/[^/\\]+\.html")
 _STATUSES = ("graded", "review", "unreadable", "missing")
 _LOST_TO_A_HEADING = "only under a Solutions heading"  # where those releases gave 0 by mistake
 _BARE_IMPORT_COLUMNS = 6  # of an import file that was made from a download, with no export
+
+
+@dataclass(frozen=True)
+class ChosenColumn:
+    """What the instructor gave as `--column` and `--out-of`."""
+
+    title: str | None = None
+    out_of: float | None = None
+
+
+@dataclass(frozen=True)
+class SavedResults:
+    """One lab's results, with the last class list and the lab's column in each LMS."""
+
+    lab: int
+    results: Sequence[Result] = ()
+    class_list: lms.Table | None = None
+    columns: Mapping[str, ChosenColumn] = field(default_factory=dict)
+
+    def text(self) -> str:
+        return json.dumps({"format": FORMAT, **msgspec.to_builtins(self)})
 
 
 def open_results(out: Path, lab: Lab) -> tuple[Path, SavedResults]:
