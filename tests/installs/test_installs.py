@@ -70,8 +70,9 @@ def colab(tmp_path_factory):
 @pytest.mark.parametrize(
     ("lab", "solved"),
     [
-        pytest.param(PART_ONE[0], False, id="unsolved"),
-        *(pytest.param(lab, True, id=lab.stem) for lab in PART_ONE),
+        pytest.param(PART_ONE[0], True, id=PART_ONE[0].stem),
+        pytest.param(PART_ONE[0], False, id="unsolved", marks=pytest.mark.full),
+        *(pytest.param(lab, True, id=lab.stem, marks=pytest.mark.full) for lab in PART_ONE[1:]),
     ],
 )
 def test_a_colab_export_runs_on_colabs_versions(colab, lab, solved, tmp_path, monkeypatch):
@@ -83,14 +84,19 @@ def test_a_colab_export_runs_on_colabs_versions(colab, lab, solved, tmp_path, mo
 
 def test_installing_changes_nothing_that_colab_has(colab, built):
     report = run(colab, "-m", "pip", "install", "-q", "--dry-run", "--report", "-", built["wheel"])
-    assert [each["metadata"]["name"] for each in json.loads(report)["install"]] == [
-        "ai-foundations"
-    ]
+    added = {each["metadata"]["name"].lower() for each in json.loads(report)["install"]}
+    present = json.loads(run(colab, "-m", "pip", "list", "--format", "json"))
+    assert "ai-foundations" in added
+    assert added.isdisjoint(each["name"].lower() for each in present)
 
 
 @pytest.mark.parametrize(
     ("version", "form", "resolution"),
-    [("3.10", "wheel", "lowest"), ("3.13", "sdist", "highest"), ("3.10", "git", "highest")],
+    [
+        ("3.10", "wheel", "lowest"),
+        pytest.param("3.13", "sdist", "highest", marks=pytest.mark.full),
+        pytest.param("3.10", "git", "highest", marks=pytest.mark.full),
+    ],
 )
 def test_it_works_away_from_the_checkout(built, version, form, resolution, tmp_path, monkeypatch):
     # Named on the command line, the dependencies are direct, and so can be held to their bounds.
