@@ -34,13 +34,13 @@ INTRODUCTION = (
 _HOW_TO_READ = """\
 ## How to read it
 
-- **The large figure** is the most memory that PyTorch's tensors, its arrays of numbers, hold at one
-  moment of a step. The list beside the picture shows what they are at that moment. Gradients often
-  read "none", because they are made after the peak (lab 4).
-- **Overhead** comes on top: CUDA's own memory, and gaps between tensors. It varies from run to run,
-  so it is a range (lab 9).
-- **Attention** can be *fused* (`sdpa`) or *eager*. The eager kind stores a large table of scores,
-  and an older GPU may have to use it. That also comes on top (lab 4).
+- **The peak** is the most memory that PyTorch's tensors, its arrays of numbers, hold at one moment
+  of a step. The list beside the picture shows what they are at that moment. There are often no
+  gradients, because they are made after the peak (lab 4).
+- **The need** is the peak, the gaps between tensors and CUDA's own memory together. It decides the
+  verdict. **Tight** means that little of the GPU is left, so the run may go either way (lab 9).
+- **Attention** can be *fused* (`sdpa`) or *eager*. The eager kind stores a large table of scores.
+  An older GPU may have to store it too, and the peak then includes it (lab 4).
 - **bf16** is bfloat16, **fp16** is another two-byte format, and **fp32** is FP32 (lab 3). The T4
   can hold bfloat16 numbers, but is slow to compute with them.
 - **The ways to save memory** are checkpointing and accumulation (lab 5), and LoRA, quantisation and
