@@ -145,9 +145,9 @@ def test_solved_it_shows_what_the_prose_says(solved_run):
         "| 0 MB | 0 MB | full | full\n",
         "the largest gap is 40 MB",
         "Allocated 40.00 MB. Reserved 120.00 MB of 160.00 MB",
-        "\nllama-3.2-1b | 6 | 6 (dies) | 5 | 5\n",
-        "\nllama-3.2-3b | 5 | 4 | 4 | 3\n",
-        "\nqwen2.5-1.5b | 5 | 5 (dies) | 4 | 4\n",
-        "\nqwen2.5-7b | 2 | 2 (dies) | 2 (dies) | 1\n",
+        "\nllama-3.2-1b | 6 | 6 (dies) | 5 | 5 | 5\n",
+        "\nllama-3.2-3b | 5 | 4 | 4 | 3 | 4\n",
+        "\nqwen2.5-1.5b | 5 | 5 (dies) | 4 | 4 | 4\n",
+        "\nqwen2.5-7b | 2 | 2 (dies) | 2 (dies) | 1 | 1\n",
     ):
         assert line in text

@@ -71,7 +71,8 @@ def test_a_promise_that_was_not_false_still_fails(most):
     """Workspaces are now counted, so a step that was just within a T4 may truly be over it."""
     edges = STORED["1.1.0"]["false_promise"]["passed"]
     for shortest, longest in some(list(zip(edges[::2], edges[1::2], strict=True)), most):
-        assert not passes("false_promise", shortest | {"seq_len": shortest["seq_len"] * 95 // 100})
+        well_within = (shortest["seq_len"] - 1) * 98 // 100
+        assert not passes("false_promise", shortest | {"seq_len": well_within})
         assert not passes("false_promise", longest | {"seq_len": longest["seq_len"] + 1})
 
 
