@@ -101,15 +101,14 @@ def run(row, card, **changes):
 
 
 def published(row):
-    """The runs on a T4 were in fp16, and repeated their KV heads."""
-    if row.gpu != "T4":
+    if not row.options.get("repeat_kv"):
         return run(row, row.gpu)
     with patch.object(sdpa_attention, "use_gqa_in_sdpa", lambda *args, **kwargs: False):
-        return run(row, row.gpu, precision="fp16")
+        return run(row, row.gpu)
 
 
 def traced(row):
-    return run(row, replace(find_gpu("A100"), capacity_bytes=2**42))
+    return run(row, replace(find_gpu("H100"), capacity_bytes=2**42))
 
 
 SETS = {
@@ -123,11 +122,11 @@ def boundary():
     """Pairs of published runs: a batch that ran, and the next, which ran out of memory."""
     for row in recordings.boundary_runs():
         try:
-            outcome = f"fits in {published(row).reserved_bytes / 2**30:.2f} GB"
+            outcome = published(row).verdict.message
         except torch.OutOfMemoryError:
-            outcome = "runs out"
+            outcome = "It runs out."
         real = "ran" if row.completed else "ran out"
-        print(f"{row.model}, batch {row.options['batch_size']}: {outcome}, and on a T4 it {real}")
+        print(f"{row.model}, batch {row.options['batch_size']}: {outcome} On a T4 it {real}")
 
 
 def main():
