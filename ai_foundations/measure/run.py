@@ -111,9 +111,8 @@ def _prepare(
         notes.append("The estimator does not model this architecture, so there is no estimate.")
     _require_libraries(workload, device)
     card = _card(device, gpu)
-    expected = loaded and estimate(
-        loaded, None if card is DEFAULT_GPU and not gpu else card, **workload.options()
-    )
+    named = card if gpu or device == "cuda" else None
+    expected = estimate(loaded, named, **workload.options()) if loaded else None
     return _Job(name, config, expected.workload if expected else workload, card, expected, notes)
 
 

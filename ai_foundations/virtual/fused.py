@@ -193,7 +193,8 @@ def _math(
     if dropout_p:
         scores = torch.native_dropout(scores, dropout_p, train=True)[0]
     _returned = scores.to(dtype)  # with the result, though `sdpa` drops it
-    return (scores @ values).to(dtype)
+    attended: Tensor = scores @ values
+    return attended.to(dtype)
 
 
 def _attention(
@@ -328,7 +329,7 @@ def _softmax(operator: Any, x: Tensor, dim: int, dtype: torch.dtype | None = Non
     return NotImplemented
 
 
-def replacements(tracer: Tracer, any_card: bool = False) -> dict[str, Replacement]:
+def replacements(tracer: Tracer) -> dict[str, Replacement]:
     """By operator."""
     return {
         "dropout": dropout,

@@ -46,9 +46,8 @@ def running(
     ledger: GpuLedger,
     values: bool,
     after_step: Callable[[int], None] | None = None,
-    any_card: bool = False,
 ) -> Iterator[None]:
-    """Counts in `ledger`. `any_card` leaves out the kernels that differ from GPU to GPU."""
+    """Counts in `ledger`."""
     if not _one_at_a_time.acquire(blocking=False):
         raise InputError("A virtual GPU is already open. Leave its `with` block first.")
     with Patches() as patches:
@@ -69,5 +68,5 @@ def running(
         Checkpoints(tracer).install(patches)
         patch_libraries(patches, tracer)
         patches.replace_imported_names()
-        with like_cuda(replacements(tracer, any_card), on_gpu, "cuda"), tracer, mode:
+        with like_cuda(replacements(tracer), on_gpu, "cuda"), tracer, mode:
             yield

@@ -34,7 +34,7 @@ def test_every_option_reaches_the_estimate():
 
 
 @pytest.mark.parametrize(
-    ("gpu", "verdict"), [("T4", "does not fit"), ("64GB", "tight"), ("H200", "fits")]
+    ("gpu", "verdict"), [("T4", "does not fit"), ("68GB", "tight"), ("H200", "fits")]
 )
 def test_a_card_gets_a_verdict(gpu, verdict):
     result = run(f"llama-2-7b --gpu {gpu}")

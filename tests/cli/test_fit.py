@@ -46,7 +46,7 @@ def test_inference_also_sizes_a_server():
         "max_sequences_uncapped fewest_gpus warnings command plans gpus fits"
     )
     assert (serving["sequences"], serving["fewest_gpus"]) == (16, 2)
-    assert "As a server" in fit(line).output
+    assert "vllm serve" in fit(line).output
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ FSDP_STEPS = [SimpleNamespace(**json.loads(line)) for line in _LINES]
 _H100 = Path(__file__).parents[2] / "benchmarks" / "gpu" / "h100" / "steps.jsonl"
 _LINES = _H100.read_text(encoding="utf-8").splitlines()
 H100_STEPS = [SimpleNamespace(**json.loads(line)) for line in _LINES]
-# Dense steps with a phase over 1% off, by their traced peaks. docs/accuracy.md describes both.
-KNOWN_MISSES = (18_062_160, 1_223_728_200)
+# The dense step with a phase over 1% off, by its traced peak. docs/accuracy.md describes it.
+KNOWN_MISS = 1_290_837_064
 PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text(encoding="utf-8")
 
 
@@ -87,7 +87,8 @@ def test_recorded_steps_match_in_every_phase():
         result = estimate(step.model, **step.options)
         assert (result.parameters, result.trainable) == (step.parameters, step.trainable), step
         assert result.peak_by_phase == pytest.approx(step.peak_by_phase, rel=0.002), step
-        assert result.held_after == pytest.approx(step.held_after, rel=0.002), step
+        # A trace takes the workspace for a bias, of 1 MB, only once its first product runs.
+        assert result.held_after == pytest.approx(step.held_after, rel=0.002, abs=1.1 * 2**20), step
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -96,7 +97,7 @@ def test_random_steps_of_every_family_match(family):
     assert len(steps) >= 5
     for step in steps:
         result = estimate(step.model, **step.options)
-        is_loose = result.model.experts or result.model.latent or step.peak_bytes in KNOWN_MISSES
+        is_loose = result.model.experts or result.model.latent or step.peak_bytes == KNOWN_MISS
         tolerance = 0.03 if is_loose else 0.01
         assert (result.parameters, result.trainable) == (step.parameters, step.trainable), step
         assert result.peak_by_phase == pytest.approx(step.peak_by_phase, rel=tolerance), step

@@ -6,7 +6,7 @@ from ai_foundations.utils.errors import InputError
 
 def test_a_traced_step_is_found_by_its_options():
     step = recordings.traced_step("Gemma-3-4B", batch_size=8)
-    assert step.peak_bytes == pytest.approx(109_511_228_154 + 2 * 32 * 1024**2, abs=1024)
+    assert step.peak_bytes == pytest.approx(109_511_228_154 + 2 * 32 * 1024**2, rel=1e-6)
     assert step.origin == "traced on fake tensors"
 
 

@@ -10,6 +10,7 @@ from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.kernels import Version
 from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.verdict import GpuVerdict
+from ai_foundations.gpu.workspaces import cublas_bytes
 from ai_foundations.memory.estimator.result import Estimate
 from ai_foundations.replay.models import UnknownArchitecture
 from ai_foundations.replay.models.quantization import Quantization, read_quantization
@@ -80,7 +81,7 @@ def traced_estimate(
     except InputError as error:
         raise InputError(f"{unknown.cause} Tracing it failed too: {error}") from None
     workload = trace.workload
-    held = _held(trace, workload, _vocab_size(config))
+    held = _held(trace, workload, gpu, _vocab_size(config))
     ledger = Ledger(list(_stages(trace, held)))
     verdict = GpuVerdict(
         gpu,
@@ -144,13 +145,15 @@ def _vocab_size(config: Mapping[str, Any]) -> int:
     return size if isinstance(size, int) else 0
 
 
-def _held(trace: tracer.Trace, workload: Workload, vocab_size: int) -> dict[str, dict[str, int]]:
+def _held(
+    trace: tracer.Trace, workload: Workload, gpu: Gpu, vocab_size: int
+) -> dict[str, dict[str, int]]:
     """What is alive after each phase, by component, as far as the totals tell."""
     adapters = trace.trainable if workload.lora_rank else 0
     value_bytes, start = BYTES[workload.dtype], trace.held_after["start"]
     weights = min(start, (trace.parameters - adapters) * value_bytes + adapters * BYTES["fp32"])
     has_state = workload.training and (workload.optimizer != "sgd" or workload.precision == "mixed")
-    cublas = min(trace.workspace_bytes, start - weights)
+    cublas = cublas_bytes(gpu) * (2 if workload.training else 1)
     state = {"optimizer" if has_state else "inputs": start - weights - cublas}
     resident = {"weights": weights, "temporary": cublas, **state}
     gradients = trace.trainable * (BYTES["fp32"] if adapters else value_bytes)
@@ -158,11 +161,13 @@ def _held(trace: tracer.Trace, workload: Workload, vocab_size: int) -> dict[str,
     held = {}
     for phase, total in trace.held_after.items():
         parts = dict(resident)
+        if phase != "start":  # a product with a bias takes one more workspace
+            parts["temporary"] = trace.workspace_bytes
         is_accumulating = phase == "forward" and workload.grad_accumulation > 1
         if phase in ("backward", "optimizer") or is_accumulating:
-            parts["gradients"] = min(gradients, total - start)
+            parts["gradients"] = min(gradients, total - sum(parts.values()))
         if phase == "prefill":
-            parts["logits"] = min(rows * vocab_size * value_bytes, total - start)
+            parts["logits"] = min(rows * vocab_size * value_bytes, total - sum(parts.values()))
         rest = "kv_cache" if phase == "prefill" else "activations"
         held[phase] = parts | {rest: total - sum(parts.values())}
     return held

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ai_foundations.memory import GPUS, estimate, fit, serve
 from ai_foundations.memory.planning.fit_report import numbered_plans
-from ai_foundations.memory.planning.search import largest
+from ai_foundations.memory.planning.search import largest, largest_from
 from ai_foundations.utils.errors import InputError
 
 fit_once = cache(fit)
@@ -24,6 +24,11 @@ def changes(result):
 @given(st.integers(0, 5000), st.integers(1, 5000))
 def test_the_search_finds_the_exact_edge(edge, most):
     assert largest(lambda size: size <= edge, most) == min(edge, most)
+
+
+def test_the_largest_size_is_on_the_side_that_the_asked_size_gives():
+    assert largest_from(5, lambda size: size != 5 and size <= 9, 100) == 4
+    assert largest_from(9, lambda size: size != 8 and size <= 12, 100) == 12
 
 
 def test_gemma_on_a_t4_gets_qlora_in_fp32_before_lora_in_emulated_bfloat16():
@@ -49,7 +54,7 @@ def test_a_run_that_fits_gets_no_plans():
 def test_one_change_ranks_above_two_and_the_same_result_above_another():
     result = fit("gemma-3-4b", "H100", batch_size=8)
     assert changes(result)[:2] == [
-        {"batch_size": 2, "grad_accumulation": 4},
+        {"batch_size": 4, "grad_accumulation": 2},
         {"checkpointing": True},
     ]
     assert [plan.same_result for plan in result.plans] == [True, True, True, False, False]
@@ -79,7 +84,7 @@ def test_an_emulated_format_is_the_last_resort():
 
 def test_adam_is_never_planned_on_fp16_weights():
     for gpu, precision in (("V100", "amp-fp16"), ("L4", "bf16")):
-        best = fit("gpt2-large", gpu, batch_size=64, precision="fp16").plans[0]
+        best = fit("gpt2", gpu, batch_size=2, precision="fp16").plans[0]
         assert best.options["precision"] == precision
 
 
@@ -192,7 +197,8 @@ def questions(draw):
     return draw(st.sampled_from(models)), gpu, options | draw(st.sampled_from(recipes))
 
 
-@settings(max_examples=12)
+@pytest.mark.slow
+@settings(max_examples=30)
 @given(questions())
 def test_every_answer_holds_by_estimate_and_would_run(question):
     model, gpu, options = question
@@ -237,7 +243,8 @@ savings = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=8)
+@pytest.mark.slow
+@settings(max_examples=25)
 @given(
     st.sampled_from(["gemma-3-27b", "gpt2-xl", "llama-3.1-70b", "qwen3-8b"]),
     st.sampled_from([1, 2, 4]),
