@@ -36,8 +36,9 @@ def test_a_recorded_step_is_traced_again():
         (shallow("mistral-7b"), {"mode": "infer", "seq_len": 8192}),
         (shallow("deepseek-v2-lite", vocab_size=1000), {"batch_size": 16, "optimizer": "sgd"}),
         (TINY, {"precision": "mixed", "seq_len": 16, "grad_accumulation": 2}),
+        (TINY | {"hidden_act": "relu2"}, {"precision": "amp-bf16", "batch_size": 16}),
     ],
-    ids=["chunked", "lora", "window", "latent-experts", "mixed"],
+    ids=["chunked", "lora", "window", "latent-experts", "mixed", "squared-relu"],
 )
 def test_a_fresh_trace_agrees_with_the_estimate(model, options):
     step = measure(model, **options)

@@ -17,7 +17,7 @@ def _relu(tape: Tape, x: Tensor) -> Tensor:
 
 
 def _squared_relu(tape: Tape, x: Tensor) -> Tensor:
-    return ops.power(tape, ops.saving_output(tape, x, "ReLU"), _NAME)
+    return ops.power(tape, ops.upcast(tape, ops.saving_output(tape, x, "ReLU")), _NAME)
 
 
 def _gelu_new(tape: Tape, x: Tensor) -> Tensor:
