@@ -57,7 +57,7 @@ def test_one_change_ranks_above_two_and_the_same_result_above_another():
         {"batch_size": 4, "grad_accumulation": 2},
         {"checkpointing": True},
     ]
-    assert [plan.same_result for plan in result.plans] == [True, True, True, False, False]
+    assert [plan.same_result for plan in result.plans] == [True, True, False]
     assert result.sharded_plan is None
 
 
