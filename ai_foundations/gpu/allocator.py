@@ -3,14 +3,14 @@
 It rounds, splits and merges as PyTorch does. It has one stream, and it holds no real memory.
 """
 
-import re
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.report import Paragraph, Report, Reported
+from ai_foundations.gpu.allocator_settings import MIN_SPLIT_SIZE_MB, AllocatorSettings
 from ai_foundations.gpu.gpus import GIB, MIB
 from ai_foundations.utils.errors import InputError
 
@@ -22,7 +22,6 @@ _MEDIUM_SEGMENT = 20 * MIB
 _LARGE_ROUNDING = 2 * MIB
 _MAX_BYTES = 2**60
 _ALL_ADDRESSES = 2**200  # an expandable segment has more of them than any step can use
-MIN_SPLIT_SIZE_MB = _MEDIUM_SEGMENT // MIB
 
 Pool = Literal["small", "large"]
 _PAGE: dict[Pool, int] = {"small": _SMALL_SEGMENT, "large": _MEDIUM_SEGMENT}
@@ -30,26 +29,6 @@ _PAGE: dict[Pool, int] = {"small": _SMALL_SEGMENT, "large": _MEDIUM_SEGMENT}
 # What a program asked of the allocator, in order. A positive number allocates so many bytes,
 # `~n` frees allocation number n (counted from 0), and 0 empties the cache.
 Requests = Sequence[int]
-
-
-class AllocatorSettings(NamedTuple):
-    """The options of `PYTORCH_CUDA_ALLOC_CONF` that are modelled."""
-
-    expandable_segments: bool = False
-    max_split_size_mb: int | None = None
-
-
-def parse_settings(text: str) -> tuple[AllocatorSettings, list[str]]:
-    """The settings in text such as "expandable_segments:True", and the names of its others."""
-    options = dict(re.findall(r"(\w+):(\[[^]]*]|[^,]*)", "".join(text.split())))
-    expandable = options.pop("expandable_segments", "False")
-    limit = options.pop("max_split_size_mb", None)
-    if expandable not in ("True", "False") or not re.fullmatch(r"[0-9]{1,18}", limit or "0"):
-        raise InputError(
-            f"PyTorch would refuse the allocator's settings {text[:100]!r}. Write them as in "
-            "`expandable_segments:True,max_split_size_mb:128`."
-        )
-    return AllocatorSettings(expandable == "True", int(limit) if limit else None), list(options)
 
 
 class AllocatorOutOfMemory(RuntimeError):

@@ -6,7 +6,8 @@ It needs more than the peak, because a segment with one tensor left in it cannot
 from collections.abc import Callable
 from functools import cached_property
 
-from ai_foundations.gpu.allocator import AllocatorSettings, Requests, reserved_in
+from ai_foundations.gpu.allocator import Requests, reserved_in
+from ai_foundations.gpu.allocator_settings import AllocatorSettings
 
 _ENDLESS = 2**128
 _PRECISION = 100  # the search ends within one part in so many

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ai_foundations.display.markup import Tone
 from ai_foundations.display.numbers import size_text
@@ -27,8 +27,7 @@ TONES: dict[FitStatus, Tone] = {
 }
 
 
-@dataclass(frozen=True)
-class Overhead:
+class Overhead(NamedTuple):
     """What a GPU holds beside the peak: from CUDA's own memory alone, up to the whole need."""
 
     low_bytes: int

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
-from ai_foundations.gpu.allocator import MIN_SPLIT_SIZE_MB, AllocatorSettings
+from ai_foundations.gpu.allocator_settings import MIN_SPLIT_SIZE_MB, AllocatorSettings
 from ai_foundations.utils.errors import InputError, did_you_mean
 
 MODES = ("train", "infer")

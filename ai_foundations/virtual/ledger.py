@@ -14,9 +14,9 @@ from ai_foundations.gpu.allocator import (
     Block,
     CachingAllocator,
     out_of_memory_text,
-    parse_settings,
     rounded_request,
 )
+from ai_foundations.gpu.allocator_settings import parse_settings
 from ai_foundations.gpu.components import Component
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.room import Room

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ai_foundations.display.palette import COMPONENT_COLOURS
-from ai_foundations.gpu.allocator import AllocatorSettings
+from ai_foundations.gpu.allocator_settings import AllocatorSettings
 from ai_foundations.gpu.components import COMPONENTS
 from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.verdict import GpuVerdict
