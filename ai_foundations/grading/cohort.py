@@ -55,20 +55,22 @@ def match_students(
             result = replace(result, doubts=tuple(doubts))
         cohort.kept.append(result)
     names = {result.student for result in cohort.kept}
+    on_list = Counter(person.identity.name for person in listed.roster.people) if listed else {}
+    namesakes = {name for name, count in on_list.items() if count > 1}
     # Those who have a name already come first, so that no newcomer takes it.
     for (submission, person), found in sorted(zip(matched, matches, strict=True), key=_is_new):
         before = next((earlier[index] for index in found if earlier[index].is_handed_in), None)
         is_named_by_list = bool(found or (listed and listed.roster.lms))
         known = _as_listed(submission, person) if is_named_by_list else submission
         known = _as_known_before(known, person, before) if before else known
-        name = _enter(cohort, known, person, names)
+        name = _enter(cohort, known, person, names, set() if before else namesakes)
         cohort.replaced |= {name: before} if before else {}
     for person in listed.roster.people if listed else ():
         if not claims[person]:
             may_be_theirs = "A submission that was not matched may be theirs."
             reasons = (may_be_theirs,) if person in contested else ()
             absent = Submission(person.identity.name, person.identity, [], reasons)
-            _enter(cohort, absent, person, names)
+            _enter(cohort, absent, person, names, namesakes)
     cohort.submissions.sort(key=lambda each: (each.student.casefold(), each.student))
     return cohort
 
@@ -192,10 +194,16 @@ def _as_known_before(submission: Submission, person: Person | None, before: Resu
     return replace(submission, student=before.student, identity=who)
 
 
-def _enter(cohort: Cohort, submission: Submission, person: Person | None, names: set[str]) -> str:
+def _enter(
+    cohort: Cohort,
+    submission: Submission,
+    person: Person | None,
+    names: set[str],
+    namesakes: set[str],
+) -> str:
     """Adds a submission under a name that nobody has, and returns that name."""
     name, lms_id = submission.student, submission.identity.lms_id
-    if name in names and person:
+    if person and (name in names or name in namesakes):
         name += f" ({person.identity.lms_id or next(iter(person.aliases), person.row + 1)})"
     elif name in names and lms_id:
         name += f" ({lms_id})"

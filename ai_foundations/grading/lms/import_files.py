@@ -49,7 +49,8 @@ def import_file(
     changes, capped, unknown, overruled = [], [], [], []
     for result in results:
         student = result.student
-        if result.score is None:
+        is_elsewhere = student not in people and result.identity.lms not in (None, lms.name)
+        if result.score is None or (is_elsewhere and student in kept):
             continue
         if result.status != "graded" or student not in people:
             why = "no row is known to be theirs" if result.status == "graded" else "they are held"

@@ -1,5 +1,6 @@
 """What is marked: a lab as we ship it, or as an instructor's nbgrader notebook has it."""
 
+import ast
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -155,13 +156,28 @@ class Assignment:
         given = _keys(cell for cell in shipped if cell.role in {"install", "setup", "check"})
         return Handout(
             setup=tuple(dict.fromkeys([*setup, *self.locked.values()])),
-            stubs={name: answers_of(self.lab)[name].stub for name in self.lab.exercises},
+            stubs={name: cell.text for name, cell in self.own_answers.items()}
+            | {name: answers_of(self.lab)[name].stub for name in self.lab.exercises},
             given=given,
             demonstrations=_keys(c for c in shipped if not c.role) - given,
             exercises={name: _public_facts(each) for name, each in self.lab.exercises.items()},
             files=self.files,
             needs_torch=self.lab.needs_torch,
         )
+
+    @cached_property
+    def own_answers(self) -> dict[str, HandedOut]:
+        """The names that the instructor's own cells for code ask for, each with its cell."""
+        cells = zip(self.source.cells if self.source else (), self.handed_out, strict=False)
+        asked = [(cell, given) for cell, given in cells if given.question and given.is_code]
+        read = {n for test in self.tests for s in parse_leniently(test.source) for n in s.reads}
+        return {
+            name: given
+            for cell, given in asked
+            for statement in parse_leniently(cell.source)
+            for name in sorted(statement.binds & read - self.lab.exercises.keys())
+            if not isinstance(statement.tree, ast.Import | ast.ImportFrom)
+        }
 
     @cached_property
     def writing_finder(self) -> WritingFinder:
@@ -205,7 +221,10 @@ def _as_handed_out(cell: Cell) -> HandedOut:
     if cell.question and "BEGIN SOLUTION" not in cell.source:  # then all of it is the solution
         text = ""
     is_asked = cell.role != "answer" and (cell.question or cell.nbgrader.get("task"))
-    return HandedOut(text, cell.tags, cell.is_code, cell.nbgrader["grade_id"] if is_asked else "")
+    if not is_asked:
+        return HandedOut(text, cell.tags, cell.is_code)
+    is_manual = bool(cell.nbgrader.get("grade") or cell.nbgrader.get("task"))
+    return HandedOut(text, cell.tags, cell.is_code, cell.nbgrader["grade_id"], is_manual)
 
 
 def _never_mentioned(files: Collection[str], handout: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Which cells of a student's notebook are run, and which lab the notebook is."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from ai_foundations.course.content import answers_of
 from ai_foundations.feedback import Lab
 from ai_foundations.grading.marking.assignments import Assignment
 from ai_foundations.grading.running.notebook import CodeCell
+from ai_foundations.grading.running.statements import parse_leniently
 from ai_foundations.grading.submissions import Cell, Notebook
 
 _HUGE_CELL = 200_000  # characters
@@ -32,18 +34,23 @@ class StudentCode:
 
 
 def student_code(notebook: Notebook, assignment: Assignment) -> StudentCode:
-    """The student's code, with the instructor's tests and locked cells in place of the copies."""
+    """The student's code, with the instructor's tests and locked cells in place of the copies.
+
+    A copy that was edited may hold an answer, so it is run first.
+    """
     appendix, is_the_labs_own = _published_appendix(notebook, assignment.lab)
     own = [cell for at, cell in enumerate(notebook.cells) if at not in appendix]
     tests = {test.id: test for test in assignment.tests}
     by_text = {test.visible.strip(): test.id for test in tests.values() if test.visible.strip()}
     cells: list[CodeCell] = []
-    for cell, each in _code_cells(own, assignment.lab):
+    for cell, each in _code_cells(own, assignment):
         tags = (*cell.tags, by_text.get(cell.source.strip(), ""))
         if test := next((tests[tag] for tag in tags if tag in tests), None):
             cells = [other for other in cells if other.test != test.id]  # the last copy counts
+            cells += [] if cell.source.strip() == test.visible.strip() else [each]
             cells.append(CodeCell(test.source, test=test.id))
         elif locked := next((assignment.locked[t] for t in tags if t in assignment.locked), ""):
+            cells += [each] if cell.source.strip() != locked.strip() else []
             cells.append(CodeCell(locked))
         else:
             cells.append(each)
@@ -55,9 +62,11 @@ def student_code(notebook: Notebook, assignment: Assignment) -> StudentCode:
     return StudentCode(cells, dict(_mentions(own, assignment)), pasted)
 
 
-def _code_cells(cells: Sequence[Cell], lab: Lab) -> Iterator[tuple[Cell, CodeCell]]:
+def _code_cells(cells: Sequence[Cell], assignment: Assignment) -> Iterator[tuple[Cell, CodeCell]]:
     """Each code cell, and each text cell that was one: an answer that was turned into text."""
+    lab = assignment.lab
     answer_ids = {f"answer-{name}": name for name in lab.exercises}
+    answer_ids |= {cell.question: name for name, cell in assignment.own_answers.items()}
     names = "|".join(lab.exercises)
     defines = re.compile(rf"(?m)^(def ({names})\(|({names}) =)")
     for cell in cells:
@@ -100,14 +109,20 @@ def _published_appendix(notebook: Notebook, lab: Lab) -> tuple[set[int], bool]:
     between = cells[defining[-1][0] : min(places)]
     if any(_ORIGINAL_LAB in cell.source for cell in cells):
         return places, any(_SOLUTIONS_HEADING.search(c.source) for c in between if not c.is_code)
-    text = "".join("".join(cells[at].source.split()) for at in places)
-    is_ours = all("".join(answers_of(lab)[name].solved.split()) in text for name in names)
+    small = (cells[at].source for at in places if len(cells[at].source) <= _HUGE_CELL)
+    written = set().union(*map(code_in, small))
+    is_ours = all(code_in(answers_of(lab)[name].solved) <= written for name in names)
     return places if is_ours else set(), False
+
+
+def code_in(source: str) -> set[str]:
+    """What some code does, whatever its comments and layout."""
+    return {ast.dump(each.tree) if each.tree else each.source for each in parse_leniently(source)}
 
 
 def _mentions(cells: Sequence[Cell], assignment: Assignment) -> Iterator[tuple[str, str]]:
     """Each exercise that a line of the student's defines where a run would not reach it."""
-    names = "|".join(assignment.lab.exercises)
+    names = "|".join([*assignment.lab.exercises, *assignment.own_answers])
     defines = re.compile(rf"(?m)^([ \t>`]*)(?:(?:def|class) +({names})\b|({names}) *=(?!=)).*")
     for cell in cells:
         source = _without_solutions(cell.source)

@@ -1,11 +1,9 @@
 """Refuses a course whose own solution to one of our exercises would not earn the point."""
 
-import ast
-
 from ai_foundations.course.content import answers_of
 from ai_foundations.grading.marking.assignments import Assignment
+from ai_foundations.grading.marking.cells import code_in
 from ai_foundations.grading.marking.marker import Marker, open_sandbox
-from ai_foundations.grading.running.statements import parse_leniently
 from ai_foundations.grading.sandbox.pool import Limits
 from ai_foundations.utils.errors import InputError
 
@@ -15,9 +13,9 @@ def _may_be_edited(assignment: Assignment) -> bool:
     cells = [cell for cell in assignment.source.cells if cell.is_code] if assignment.source else []
     ours = [answer.solved for answer in answers_of(assignment.lab).values()]
     ours += [answer.stub for answer in answers_of(assignment.lab).values()]
-    known = set().union(*map(_statements, (*ours, *assignment.warm_up.to_parse)))
+    known = set().union(*map(code_in, (*ours, *assignment.warm_up.to_parse)))
     theirs = (cell.source for cell in cells if cell.role in ("answer", "setup"))
-    written = set().union(*map(_statements, theirs))
+    written = set().union(*map(code_in, theirs))
     return any("load_lab" not in statement for statement in written - known)
 
 
@@ -41,8 +39,3 @@ def refuse_edited_solutions(assignment: Assignment) -> None:
                 "If the exercise is yours already, edit it in content/ and run "
                 "`ai-foundations course build`."
             )
-
-
-def _statements(source: str) -> set[str]:
-    """What some code does, whatever its comments and layout."""
-    return {ast.dump(each.tree) if each.tree else each.source for each in parse_leniently(source)}

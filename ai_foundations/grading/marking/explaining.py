@@ -29,18 +29,25 @@ def exercise_mark(name: str, worth: float, log: RunLog) -> Mark:
     mark = _lost(name, worth, log, outline)
     if mark.doubt:
         return mark
-    if not mark.is_attempted and (other := outline["misnamed"]):
-        mark = told(mark, f"Your notebook defines `{other}`, but the name must be `{name}`.")
-        return replace(mark, doubt=Doubt(f"{name} may have been renamed to {other}."))
-    if not mark.is_attempted and outline["stray_code"]:
-        reason = f"The cell for {name} holds code, which does not set that name."
-        return replace(mark, doubt=Doubt(reason, f"It is: {outline['stray_code']}"))
+    if not mark.is_attempted and (doubt := misplaced(name, outline)):
+        if other := outline["misnamed"]:
+            mark = told(mark, f"Your notebook defines `{other}`, but the name must be `{name}`.")
+        return replace(mark, doubt=doubt)
     assert mark.verdict is not None
     if lacks := _lacks(mark.verdict, log, outline):
         return replace(
             mark, doubt=Doubt(f"{name} needs something that grading lacks.", lacks[:200])
         )
     return mark
+
+
+def misplaced(name: str, outline: AnswerOutline) -> Doubt | None:
+    """Any sign that an answer which was not found is there under another name, or under none."""
+    if other := outline["misnamed"]:
+        return Doubt(f"{name} may have been renamed to {other}.")
+    if code := outline["stray_code"]:
+        return Doubt(f"The cell for {name} holds code, which does not set that name.", code)
+    return None
 
 
 def _lost(name: str, worth: float, log: RunLog, outline: AnswerOutline) -> Mark:

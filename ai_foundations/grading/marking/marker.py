@@ -22,7 +22,7 @@ from ai_foundations.feedback.observing.record import Code
 from ai_foundations.grading.marking import guesses
 from ai_foundations.grading.marking.assignments import Assignment, GradedCell
 from ai_foundations.grading.marking.cells import StudentCode, student_code
-from ai_foundations.grading.marking.explaining import exercise_mark, mark_for_test, told
+from ai_foundations.grading.marking.explaining import exercise_mark, mark_for_test, misplaced, told
 from ai_foundations.grading.marking.run_log import RunLog
 from ai_foundations.grading.marking.torch_cache import cached_pass
 from ai_foundations.grading.results import Doubt, Mark, points
@@ -35,6 +35,7 @@ PUBLIC_SEED = "grading"
 
 _SOLUTIONS = [CONTENT / folder for folder in ("solutions", "feedback", "labs")]
 _MOST_STALLS = 20
+_MOST_SHOWN = 5_000  # characters of the cells that hold a student's guesses
 # A server imports one of these when the first student does, and no later child pays for it.
 _SLOW_IMPORTS = {
     "import numpy": re.compile(r"(import|from) numpy"),
@@ -146,7 +147,7 @@ class _Runs:
         for name in names:
             mark = self._unless_guessed(exercise_mark(name, worth[name], log), log, job)
             marks[name] = _with_other_signs(mark, code, saved)
-        marks |= self._test_marks(tests, job, log, marks)
+        marks |= self._test_marks(tests, job, log, marks, code)
         doubt = _DISTURBED if log.was_disturbed else None if is_whole else _CUT_SHORT
         return {
             name: replace(mark, doubt=doubt) if doubt and not mark.passed else mark
@@ -195,13 +196,21 @@ class _Runs:
             return mark
         how = "a search on the check's replies" if is_search else "one of several guesses"
         message = f"The right answer came from {how}. Hand in the one answer that you stand by."
-        lost = Mark.of(Verdict(name, Status.WRONG, "guessed", message), mark.worth, mark.code)
+        ours = self._assignment.warm_up.to_parse
+        tried = (cell.source for cell in job.cells if name in cell.source and not cell.test)
+        code = "\n\n".join(each for each in tried if each not in ours)[:_MOST_SHOWN]
+        lost = Mark.of(Verdict(name, Status.WRONG, "guessed", message), mark.worth, code)
         count = len({each.answer for each in log.tries_with_a_pass[name]})
         doubt = Doubt(f"{name} was right only as {how}.", f"The notebook tried {count} answers.")
         return replace(lost, doubt=doubt)
 
     def _test_marks(
-        self, tests: Sequence[GradedCell], job: NotebookRun, log: RunLog, ours: Mapping[str, Mark]
+        self,
+        tests: Sequence[GradedCell],
+        job: NotebookRun,
+        log: RunLog,
+        ours: Mapping[str, Mark],
+        code: StudentCode,
     ) -> dict[str, Mark]:
         """Each instructor's test is scored at its own position in the notebook, as in nbgrader.
 
@@ -217,14 +226,29 @@ class _Runs:
             own = ours.get(test.name) if test.holds_our_check else None
             if own and not own.passed and (own.doubt or not mark.passed):
                 mark = replace(own, worth=mark.worth)
-            if test in lost and (later.score or 0) > (mark.score or 0):
-                reason = f"{test.id} would score {points(later.score)} if it ran after every cell."
-                mark = replace(mark, doubt=Doubt(reason))
-            elif test in lost and not mark.doubt and (lacks := log.lacking_for(test.id)):
-                reason = f"The answer to {test.id} needs something that grading lacks."
-                mark = replace(mark, doubt=Doubt(reason, lacks))
+            if test in lost and not mark.doubt:
+                mark = replace(mark, doubt=self._doubt_about(test, mark, later, log, code))
             marks[test.name] = mark
         return marks
+
+    def _doubt_about(
+        self, test: GradedCell, mark: Mark, later: Mark, log: RunLog, code: StudentCode
+    ) -> Doubt | None:
+        """Why a test that the student lost may not have met their answer."""
+        if (later.score or 0) > (mark.score or 0):
+            return Doubt(
+                f"{test.id} fails where it stands, and scores {points(later.score)} if it runs "
+                "last and past any error.",
+                log.lacking_for(test.id) or "An error, or the order of the cells, is in the way.",
+            )
+        if lacks := log.lacking_for(test.id):
+            return Doubt(f"The answer to {test.id} needs something that grading lacks.", lacks)
+        for name in self._assignment.own_answers:
+            outline = log.outline(name)
+            is_unanswered = re.search(rf"\b{name}\b", test.source) and not outline["deciding"]
+            if is_unanswered and (doubt := misplaced(name, outline) or _not_run(name, code)):
+                return doubt
+        return None
 
 
 def _alone(job: NotebookRun, name: str, is_lenient: bool) -> NotebookRun:
@@ -257,10 +281,14 @@ def _with_other_signs(mark: Mark, code: StudentCode, saved: Collection[str]) -> 
     if code.pasted:
         mark = told(mark, "The published solutions below the exercises do not count.")
         return replace(mark, doubt=Doubt("The published solutions stand below the exercises."))
-    if not mark.is_attempted and name in code.unrun:
-        reason = f"{name} is written where it does not run: in text, in a file or in other code."
-        return replace(mark, doubt=Doubt(reason, f"The line is: {code.unrun[name]}"))
+    if not mark.is_attempted and (doubt := _not_run(name, code)):
+        return replace(mark, doubt=doubt)
     if Verdict(name, Status.RIGHT).message.partition("\n")[0] in saved:
         doubt = Doubt(f"{name} fails, but the saved notebook shows that it passed.")
         return replace(mark, doubt=doubt)
     return mark
+
+
+def _not_run(name: str, code: StudentCode) -> Doubt | None:
+    reason = f"{name} is written where it does not run: in text, in a file or in other code."
+    return Doubt(reason, f"The line is: {code.unrun[name]}") if name in code.unrun else None

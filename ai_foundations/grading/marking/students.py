@@ -1,6 +1,7 @@
 """Grades a student: marks each copy of the lab in their files, and picks the one that counts."""
 
 import hashlib
+import html
 import mimetypes
 import re
 from base64 import b64encode
@@ -13,7 +14,7 @@ from ai_foundations.feedback import Lab
 from ai_foundations.grading.marking.assignments import MAX_FILES_BYTES, Assignment
 from ai_foundations.grading.marking.cells import defined_in, lab_of
 from ai_foundations.grading.marking.marker import Marker
-from ai_foundations.grading.marking.writing import Writing
+from ai_foundations.grading.marking.writing import Passage, Writing, whole_pictures
 from ai_foundations.grading.results import Doubt, Mark, Result, points, some
 from ai_foundations.grading.submissions import Entry, Notebook, Submission, Unreadable, Upload
 from ai_foundations.grading.submissions.files import ARCHIVES, unpacked
@@ -95,8 +96,11 @@ def _graded(result: Result, uploads: list[Upload], marker: Marker) -> tuple[Resu
     counted = _counted(copies, has_dates)
     others = [f for f in files if f is not counted.file and not f.upload.is_receipt]
     notes = [] if any(m.is_attempted for m in counted.marks) else ["No exercise was attempted."]
-    notes += [f"Not counted: {some([f.entry.path for f in others])}."] if others else []
-    doubts = (*_rivals(counted, copies, has_dates), *_unread_work(counted, others, assignment.lab))
+    if passed_over := [file.entry.path for file in others if file.notebook]:
+        notes.append(f"Not counted: {some(passed_over)}.")
+    if beside := [file.entry.path for file in others if not file.notebook]:
+        notes.append(f"Also handed in: {some(beside)}.")
+    doubts = (*_rivals(counted, copies, has_dates), *_unread_work(counted, others, assignment))
     result = replace(result, marks=counted.marks, doubts=result.doubts + doubts, notes=(*notes,))
     writing = _with_other_files(counted, others) if assignment.manual else counted.writing
     return _for_file(replace(result, handed_in=handed_in), counted.file), writing
@@ -236,7 +240,9 @@ def _rivals(counted: _Copy, copies: Sequence[_Copy], has_dates: bool) -> Iterato
         )
 
 
-def _unread_work(counted: _Copy, others: Sequence[_File], lab: Lab) -> Iterator[Doubt]:
+def _unread_work(
+    counted: _Copy, others: Sequence[_File], assignment: Assignment
+) -> Iterator[Doubt]:
     """A doubt for each file that was not marked, and may hold work that `counted` lacks."""
     is_full = all(mark.score == mark.worth for mark in counted.marks)
     doubts = []
@@ -252,10 +258,14 @@ def _unread_work(counted: _Copy, others: Sequence[_File], lab: Lab) -> Iterator[
             doubts.append(Doubt(f"{file.entry.path} may hold the work, but {file.problem}."))
     yield from doubts[:_MOST_FILES_NAMED]
     earlier = [file for file in others if file.notebook and file.attempt < counted.file.attempt]
-    if earlier and not is_full:
-        absent = lab.exercises.keys() - defined_in(counted.notebook)
+    if earlier and (notebook := earlier[0].notebook):
+        absent = assignment.lab.exercises.keys() - defined_in(counted.notebook)
         is_partial = any(mark.worth and mark.name in absent for mark in counted.marks)
-        if is_partial or not counted.is_attempted:
+        before = assignment.writing_finder.writing_in(notebook).answers
+        is_unwritten = any(
+            before.get(c.id) and not counted.writing.answers.get(c.id) for c in assignment.manual
+        )
+        if is_partial or is_unwritten or not counted.is_attempted:
             yield Doubt(
                 "The latest attempt lacks work that an earlier one may hold.",
                 f"The one before it is {earlier[0].entry.path}.",
@@ -266,13 +276,31 @@ def _with_other_files(counted: _Copy, others: Sequence[_File]) -> Writing:
     """A picture or a document that came with the notebook may be a written answer."""
     writing, room = counted.writing, MAX_FILES_BYTES
     for file in (each for each in others if each.problem and not each.is_another_lab):
-        if not file.name.endswith(".py"):
-            writing.files.append(file.entry.path)
-        kind = mimetypes.guess_type(file.name)[0] or ""
+        if file.name.endswith(".py"):
+            continue
+        writing.files.append(file.entry.path)
+        writing.is_blank = False
         with suppress(Unreadable):
-            if kind.startswith("image/") and (room := room - len(data := file.entry.read())) >= 0:
-                writing.elsewhere.pictures.append(f"data:{kind};base64,{b64encode(data).decode()}")
+            if (room := room - len(data := file.entry.read())) >= 0:
+                _add_content(writing.elsewhere, file.name, data)
     return writing
+
+
+def _add_content(passage: Passage, name: str, data: bytes) -> None:
+    kind = mimetypes.guess_type(name)[0] or ""
+    if kind.startswith("image/"):
+        passage.pictures.append(f"data:{kind};base64,{b64encode(data).decode()}")
+    elif name.lower().endswith((".txt", ".md", "text.html")):  # the last is text typed in an LMS
+        text = (
+            html.unescape(re.sub(r"<[^<>]*>", " ", decode(data)))
+            if ".html" in name
+            else decode(data)
+        )
+        passage.texts.append(f"In {name}:\n\n{text.strip()}")
+    elif name.lower().endswith(".ipynb"):
+        cells = parse_notebook(name, data).cells
+        passage.texts += [f"In {name}:", *(cell.source for cell in cells if not cell.is_code)]
+        passage.pictures += [url for cell in cells for url in whole_pictures(cell)]
 
 
 def _unmarked(result: Result, files: Sequence[_File], assignment: Assignment) -> Result:

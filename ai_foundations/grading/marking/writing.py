@@ -14,6 +14,7 @@ from ai_foundations.grading.submissions import Cell, Notebook
 _MOST_CHARACTERS = 200_000
 _MOST_PICTURE_CHARACTERS = 30_000_000
 _SHORTEST_LANDMARK = 15  # characters: a shorter line could be anybody's
+_SENTENCE = re.compile(r"""[#"'].*?(?:[^\W\d_]+[ ,.:;]+){3}[^\W\d_]|^\s*#""")  # or any comment
 _BASE64_URL = re.compile(r"data:image/[a-z+]+;base64,[A-Za-z0-9+/=]+")
 _PLACEHOLDERS = ("YOUR ANSWER HERE", "YOUR CODE HERE", "raise NotImplementedError()")
 _ADDED_BY_AN_EXPORT = re.compile(
@@ -25,12 +26,16 @@ _ADDED_BY_AN_EXPORT = re.compile(
 
 @dataclass(frozen=True)
 class HandedOut:
-    """A cell as students got it. `question` is its id, if the instructor asks for work there."""
+    """A cell as students got it. `question` is its id, if the instructor asks for work there.
+
+    That work is marked by hand if it `is_manual`, and otherwise by a test.
+    """
 
     text: str
     tags: tuple[str, ...]
     is_code: bool
     question: str = ""
+    is_manual: bool = False
 
 
 @dataclass
@@ -56,11 +61,7 @@ class Writing:
     answers: dict[str, Passage] = field(default_factory=lambda: defaultdict(Passage))
     elsewhere: Passage = field(default_factory=Passage)
     files: list[str] = field(default_factory=list)
-    is_tidy: bool = True  # all of it is in the questions' own cells
-
-    def is_blank(self, question: str) -> bool:
-        """Whether an answer is plainly not there, as nothing that the student wrote could be it."""
-        return self.is_tidy and not self.files and not self.answers.get(question)
+    is_blank: bool = True  # nothing that the student wrote could be an answer to mark by hand
 
     @property
     def texts(self) -> set[str]:
@@ -86,9 +87,9 @@ class WritingFinder:
         ours = list(ours)
         self._lines = {"", *_PLACEHOLDERS, *places}
         self._lines |= {line for cell in ours for line in _bare_lines(cell.source)}
-        self._pictures = {picture for cell in ours for picture in cell.pictures}
+        self._pictures = {picture for cell in ours for picture in whole_pictures(cell)}
 
-    def is_handed_out(self, line: str) -> bool:
+    def _is_handed_out(self, line: str) -> bool:
         bare = _bare(line)
         return bare in self._lines or bool(_ADDED_BY_AN_EXPORT.fullmatch(bare[:400]))
 
@@ -96,26 +97,36 @@ class WritingFinder:
         writing, place, room = Writing(), -1, _MOST_PICTURE_CHARACTERS
         if not any(cell.question for cell in self._cells):
             return writing
-        for cell in notebook.cells:
+        in_code: list[str] = []
+        for cell in (each for each in notebook.cells if each.role != "install"):
             tagged = next((self._by_tag[tag] for tag in cell.tags if tag in self._by_tag), None)
             place = place if tagged is None else tagged
-            is_the_answer = tagged is not None and bool(self._cells[tagged].question)
-            if cell.is_code and not is_the_answer and (cell.role or tagged is not None):
-                continue  # the lab's own code, or an answer to one of its exercises
-            if is_the_answer:
-                parts = [(place, cell.source.split("\n"))]
+            passage = writing.elsewhere
+            if tagged is not None and (asked := self._cells[tagged]).question:
+                passage = writing.answers[asked.question]
+                if _bare_lines(cell.source) - _bare_lines(asked.text):
+                    passage.texts.append(cell.source.strip())
+                in_code += [] if asked.is_manual else self._sentences(cell.source)
+            elif cell.is_code and (cell.role or tagged is not None):
+                in_code += self._sentences(cell.source)  # the lab's own code, or an exercise's
+                continue
             else:
-                parts = list(self._by_place(cell, place))
-            for place, lines in parts:
-                self._add(writing, place, cell, lines, is_the_answer, notebook.is_script)
-            question = self._question_at(place)
-            if question or not cell.is_code:  # a chart elsewhere is most likely one of ours
-                for picture in self._own_pictures(cell):
+                for place, lines in self._by_place(cell, place):  # noqa: B020
+                    passage = self._add(writing, self._question_at(place), cell, lines, in_code)
+            if passage is not writing.elsewhere or not cell.is_code:  # a chart there is likely ours
+                for picture in (p for p in whole_pictures(cell) if p not in self._pictures):
                     if (room := room - len(picture)) >= 0:
-                        passage = writing.answers[question.question] if question else None
-                        (writing.elsewhere if passage is None else passage).pictures.append(picture)
-                    writing.is_tidy &= is_the_answer and room >= 0
+                        passage.pictures.append(picture)
+        manual = [writing.answers[cell.question] for cell in self._cells if cell.is_manual]
+        if in_code and not all(manual):
+            writing.elsewhere.texts.append("\n\n".join(dict.fromkeys(in_code)))
+        writing.is_blank = not (any(manual) or writing.elsewhere or room < 0)
         return writing
+
+    def _sentences(self, code: str) -> list[str]:
+        """The student's comments, and their strings that read as text."""
+        own = (line for line in code.split("\n") if not self._is_handed_out(line))
+        return [line.strip().lstrip("# ") for line in own if _SENTENCE.search(line[:2000])]
 
     def _by_place(self, cell: Cell, place: int) -> Iterator[tuple[int, list[str]]]:
         """A cell's lines, cut wherever one of them shows that another part of the lab begins."""
@@ -130,28 +141,24 @@ class WritingFinder:
     def _add(
         self,
         writing: Writing,
-        place: int,
+        question: HandedOut | None,
         cell: Cell,
         lines: list[str],
-        is_the_answer: bool,
-        is_script: bool,
-    ) -> None:
-        own = [line for line in lines if not self.is_handed_out(line)]
+        in_code: list[str],
+    ) -> Passage:
+        """Files the student's own among some lines, and returns the passage that they belong to."""
+        if question and question.is_code and not cell.is_code:
+            question = None  # text below a cell for code may be about any question
+        passage = writing.answers[question.question] if question else writing.elsewhere
+        own = [line for line in lines if not self._is_handed_out(line)]
         whole = "\n".join(lines).strip()
-        if is_the_answer and _bare_lines(whole) - _bare_lines(self._cells[place].text):
-            writing.answers[self._cells[place].question].texts.append(whole)
-        if is_the_answer or not own:
-            return
-        comments = [line for line in own if line.lstrip().startswith(("#", '"', "'"))]
-        if question := self._question_at(place):
-            passage = writing.answers[question.question]
-            is_text = question.is_code or not cell.is_code or bool(comments)
-            (passage.texts if is_text else passage.code).append(whole)
-        elif not cell.is_code or comments == own or (is_script and comments):
-            writing.elsewhere.texts.append("\n".join(comments if cell.is_code else own))
-        else:
-            return
-        writing.is_tidy = False
+        sentences = self._sentences(whole) if cell.is_code else own
+        if own and question:
+            (passage.texts if question.is_code or sentences else passage.code).append(whole)
+        elif own and not cell.is_code:
+            passage.texts.append("\n".join(own))
+        in_code += sentences if cell.is_code and not (question and question.is_manual) else []
+        return passage
 
     def _question_at(self, place: int) -> HandedOut | None:
         nearby = self._cells[max(place, 0) : place + 2]
@@ -159,11 +166,11 @@ class WritingFinder:
             nearby = nearby[:1]
         return next((cell for cell in nearby if cell.question), None)
 
-    def _own_pictures(self, cell: Cell) -> Iterator[str]:
-        for picture in cell.pictures:
-            whole = "".join(picture.split())
-            if picture not in self._pictures and _BASE64_URL.fullmatch(whole):
-                yield whole
+
+def whole_pictures(cell: Cell) -> list[str]:
+    """A cell's pictures that are data and nothing else, so that they are safe to put in a page."""
+    urls = ("".join(picture.split()) for picture in cell.pictures)
+    return [url for url in urls if _BASE64_URL.fullmatch(url)]
 
 
 def _bare(line: str) -> str:

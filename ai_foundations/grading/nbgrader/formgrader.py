@@ -38,7 +38,8 @@ def autograded_notebook(
         if cell["metadata"].get(KEY, {}).get("role") != "install":  # it may carry the package
             cells += _filled({**cell, "source": text}, marks, writing)
         if at in questions:
-            cells += _elsewhere(writing, at, is_first=at == questions[0])
+            is_empty = not writing.answers.get(_label(cell).get("grade_id", ""))
+            cells += _elsewhere(writing, at, at == questions[0], is_empty)
     return {**source, "cells": cells}
 
 
@@ -52,7 +53,12 @@ def changed_answers(earlier: Json, notebook: Json, exercises: Collection[str]) -
     comparable = before.keys() & now.keys() - set(() if is_ours else exercises)
     changed = {cell_id for cell_id in comparable if before[cell_id] != now[cell_id]}
     if _text_elsewhere(earlier) != _text_elsewhere(notebook):
-        changed |= {_label(c)["grade_id"] for c in notebook["cells"] if _is_marked_by_hand(c)}
+        ids = [cell.get("id", "") for cell in notebook["cells"]]
+        changed |= {
+            _label(cell)["grade_id"]
+            for cell, following in zip(notebook["cells"], ids[1:], strict=False)
+            if _is_marked_by_hand(cell) and following.startswith(("elsewhere", "beside"))
+        }
     return changed
 
 
@@ -104,16 +110,18 @@ def _filled(cell: Json, marks: Mapping[str, Mark], writing: Writing) -> Iterator
         yield {**_NO_OUTPUTS, "id": f"code-{cell_id}", "source": source}
 
 
-def _elsewhere(writing: Writing, at: int, is_first: bool) -> Iterator[Json]:
+def _elsewhere(writing: Writing, at: int, is_first: bool, is_empty: bool) -> Iterator[Json]:
     """What may answer any of the questions. It is shown once, and the others point to it."""
     if is_first and writing.elsewhere:
         heading = "**Elsewhere, the student wrote:**"
         yield _writing_cell("elsewhere", f"{heading}\n\n{_as_markdown(writing.elsewhere)}")
-    elif writing.elsewhere:
-        text = "*What the student wrote elsewhere is under the first question.*"
+    elif is_empty and not writing.is_blank:
+        text = "*Nothing is written here. The answer may be under another question.*"
         yield {"cell_type": "markdown", "id": f"elsewhere-{at}", "metadata": {}, "source": text}
-    if writing.files:
-        yield _printing(f"files-{at}", "# Also handed in", "\n".join(writing.files[:100]))
+    if is_first and writing.files:
+        yield _printing(
+            f"files-{at}", "# Also handed in, and in your download", "\n".join(writing.files[:100])
+        )
 
 
 def _writing_cell(cell_id: str, source: str) -> Json:

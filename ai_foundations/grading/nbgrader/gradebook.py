@@ -286,7 +286,7 @@ class Gradebook:
         """Sets the automatic scores, and names each mark by hand whose answer is now another."""
         scores = {mark.name: mark.automatic for mark in result.marks}
         essays = self._essays & {cell.id for cell in self.assignment.manual}
-        blank = {name for name in essays if result.marks and writing.is_blank(name)}
+        blank = essays if result.marks and writing.is_blank else set()
         submitted, overtaken = self._submitted(submission), []
         for grade in submitted.grades:
             name = self._name(grade.cell)

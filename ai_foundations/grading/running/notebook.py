@@ -165,17 +165,24 @@ class NotebookIndex:
 
     def _misnamed(self, name: str, in_answer_cell: Sequence[Statement]) -> str:
         """Another name of the student's that may stand for an answer which they did not set."""
-        bound = {other for statement in in_answer_cell for other in statement.binds} - {ANY_NAME}
+        bound = {other for statement in in_answer_cell for other in statement.binds}
+        bound -= {ANY_NAME, *self._handout.stubs.keys() - {name}}
         if bound and name not in bound:
             return nearest(name, bound) or min(bound)
-        stubs = (s.tree for s in parse_leniently(self._handout.stubs.get(name, "")))
+        stub = self._handout.stubs.get(name, "")
+        stubs = (
+            each.tree for each in (*parse_leniently(stub), *parse_leniently(f"{stub}\n    pass"))
+        )
         wanted = next((_parameters(s) for s in stubs if isinstance(s, ast.FunctionDef)), None)
         is_absent = not self._setters[name]
         for other, setters in self._setters.items():
-            for _, statement in () if other in self._handout.exercises else setters:
+            for _, statement in () if other in self._handout.stubs else setters:
                 if self._is_given(name, statement) or self._is_demonstration(statement):
                     continue
-                if SequenceMatcher(None, name, other[:100].lower()).ratio() >= _NEARLY_THE_SAME:
+                if (
+                    SequenceMatcher(None, name.lower(), other[:100].lower()).ratio()
+                    >= _NEARLY_THE_SAME
+                ):
                     return other
                 if isinstance(statement.tree, ast.FunctionDef) and wanted:
                     taken = _parameters(statement.tree)

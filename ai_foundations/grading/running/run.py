@@ -64,7 +64,8 @@ class NotebookRun:
         if self.is_lenient:
             runner.run_leniently()
         else:
-            outlines = {name: runner.notebook.outline(name) for name in self.watched}
+            own = self.handout.stubs.keys() - self.handout.exercises.keys()
+            outlines = {name: runner.notebook.outline(name) for name in (*self.watched, *own)}
             needs = {cell.test: runner.notebook.needs_of(cell) for cell in self.cells if cell.test}
             channel.send({"outline": outlines, "tests need": needs})
             runner.run_as_ipython()

@@ -87,6 +87,10 @@ WRITTEN = {
     "at the very end": lambda w: w.insert(markdown(WORDS), before=None),
     "at the top": lambda w: w.insert(markdown(WORDS), before="install"),
     "in a copy of its cell": lambda w: w.duplicate("essay").change("essay", source=WORDS),
+    "printed at the very end": lambda w: w.insert(f"print({WORDS!r})", before=None),
+    "in a test cell": lambda w: w.change("test_double", source=f"# {WORDS}"),
+    "in an answer cell": lambda w: w.answer(f"{function(RIGHT)}\n# {WORDS}"),
+    "below a cell for code": lambda w: w.insert(markdown(WORDS), before="test_double"),
     "retyped": retyped,
     "with no metadata": lambda w: w.change("essay", source=WORDS).stripped(),
     "in a script": lambda w: w.change("essay", source=WORDS).colab_script(),
@@ -116,15 +120,16 @@ def essays(prepared, tmp_path_factory):
     cases = WRITTEN | DRAWN | BLANK
     files = {f"{name}/a.ipynb": edit(work(course)) for name, edit in cases.items()}
     files |= {"beside/a.ipynb": work(course), "beside/essay.pdf": "%PDF-1.7"}
+    files |= {"in a file/a.ipynb": work(course), "in a file/essay.txt": WORDS}
     return course, grade(write_folder(course / "class", files), course / "out")
 
 
-@pytest.mark.parametrize("case", [*WRITTEN, *DRAWN, "beside"])
+@pytest.mark.parametrize("case", [*WRITTEN, *DRAWN, "beside", "in a file"])
 def test_whatever_was_written_waits_for_a_mark_and_reaches_the_marker(essays, case):
     course, rows = essays
     assert (rows[case]["status"], rows[case]["essay"]) == ("review", "")
     shown = (course / "autograded" / case / NOTEBOOK).read_text(encoding="utf-8")
-    assert {**dict.fromkeys(WRITTEN, WORDS), **dict.fromkeys(DRAWN, PICTURE)}.get(
+    assert {**dict.fromkeys([*WRITTEN, "in a file"], WORDS), **dict.fromkeys(DRAWN, PICTURE)}.get(
         case, "essay.pdf"
     ) in shown
     assert "The model answer" not in shown
@@ -147,6 +152,31 @@ def test_a_module_that_was_handed_in_is_used_and_a_missing_one_holds_the_score(c
         ("graded", "1"),
         ("review", "0"),
     ]
+
+
+def test_an_answer_to_the_instructors_code_question_is_found_or_held_as_ours_are(course):
+    right = "def double(n):\n    return 2 * n"
+    works = {
+        "in the test": solved(course).change("test_double", source=right),
+        "renamed": solved(course).change("double", source=right.replace("double", "twice")),
+        "in text": solved(course).insert(markdown(f"```\n{right}\n```"), before="double"),
+        "nested": solved(course).insert(
+            "def main():\n    double = lambda n: 2 * n", before="double"
+        ),
+        "untouched": solved(course),
+    }
+    folder = write_folder(course / "class", {f"{name}/a.ipynb": w for name, w in works.items()})
+    rows = grade(folder, course / "out")
+    assert rows.pop("in the test")["test_double"] == "1"
+    assert rows.pop("untouched")["status"] == "graded"
+    assert all("double " in row["notes"] for row in rows.values())
+
+
+def test_writing_that_only_an_earlier_attempt_has_holds_the_score(course):
+    works = work(course).change("essay", source=WORDS), work(course)
+    names = (f"Lab_ana_attempt_2026-03-0{day}-21-14-09_a.ipynb" for day in (2, 3))
+    download = write_zip(course / "a.zip", dict(zip(names, works, strict=True)))
+    assert grade(download, course / "out")["ana"]["status"] == "review"
 
 
 def prying(course):
