@@ -72,7 +72,7 @@ class Mark:
         if self.manual is None:
             return self.doubt if self.worth else None
         if self.marked_on == "an earlier answer":
-            return Doubt(f"The answer to {self.name} has changed since it was marked by hand.")
+            return Doubt(f"The answer to `{self.name}` has changed since it was marked by hand.")
         return None
 
 

@@ -27,6 +27,7 @@ from ai_foundations.grading.marking.run_log import RunLog
 from ai_foundations.grading.marking.torch_cache import cached_pass
 from ai_foundations.grading.results import Doubt, Mark, points
 from ai_foundations.grading.running.run import EditSearch, NotebookRun, WarmUp
+from ai_foundations.grading.running.statements import parse_leniently
 from ai_foundations.grading.sandbox.pool import Containment, Limits, Sandbox
 from ai_foundations.grading.submissions import Notebook, Unreadable
 
@@ -35,7 +36,7 @@ PUBLIC_SEED = "grading"
 
 _SOLUTIONS = [CONTENT / folder for folder in ("solutions", "feedback", "labs")]
 _MOST_STALLS = 20
-_MOST_SHOWN = 5_000  # characters of the cells that hold a student's guesses
+_MOST_SHOWN = 5_000  # characters of a student's guesses
 # A server imports one of these when the first student does, and no later child pays for it.
 _SLOW_IMPORTS = {
     "import numpy": re.compile(r"(import|from) numpy"),
@@ -196,9 +197,10 @@ class _Runs:
             return mark
         how = "a search on the check's replies" if is_search else "one of several guesses"
         message = f"The right answer came from {how}. Hand in the one answer that you stand by."
-        ours = self._assignment.warm_up.to_parse
-        tried = (cell.source for cell in job.cells if name in cell.source and not cell.test)
-        code = "\n\n".join(each for each in tried if each not in ours)[:_MOST_SHOWN]
+        statements = (s for c in job.cells if not c.test for s in parse_leniently(c.source))
+        about = (s for s in statements if name in s.binds or {"feedback", "check"} <= s.mentions)
+        tried = (each.source for each in about if each.key not in job.handout.given)
+        code = "\n".join(each for each in tried if name in each)[:_MOST_SHOWN]
         lost = Mark.of(Verdict(name, Status.WRONG, "guessed", message), mark.worth, code)
         count = len({each.answer for each in log.tries_with_a_pass[name]})
         doubt = Doubt(f"{name} was right only as {how}.", f"The notebook tried {count} answers.")

@@ -162,7 +162,7 @@ def test_a_mark_for_an_answer_that_has_changed_stands_and_asks_for_a_look(marked
     )
     ana = grade(course / "submitted" / "ana", course / "out")["ana"]
     assert (ana["status"], ana["score"]) == ("review", "8.25")
-    assert f"The answer to {OPTIMIZER} has changed" in ana["notes"]
+    assert f"The answer to `{OPTIMIZER}` has changed" in ana["notes"]
 
 
 @pytest.mark.parametrize(("essay", "status"), [("ben thinks so.", "graded"), ("No.", "review")])
@@ -171,7 +171,7 @@ def test_a_marked_essay_asks_for_a_look_only_if_it_has_changed(marked, tmp_path,
     work = solved(course).change("essay", source=essay).insert("print('another file')", before=None)
     ben = grade(write_folder(course / "submitted" / "ben", {NOTEBOOK: work}), course / "out")["ben"]
     assert (ben["status"], ben["essay"]) == (status, "2")
-    assert ("The answer to essay has changed" in ben["notes"]) == (status == "review")
+    assert ("The answer to `essay` has changed" in ben["notes"]) == (status == "review")
 
 
 @pytest.mark.parametrize("change", ["mark", "points", "extension"])

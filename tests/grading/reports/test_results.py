@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from html.parser import HTMLParser
 
 import pytest
@@ -140,14 +139,18 @@ def test_killed_halfway_it_leaves_earlier_results_whole(folder, tmp_path):
     out = tmp_path / "out"
     grade(folder, out)
     before = snapshot(out)
-    waits = Work().answer(function("import time", "time.sleep(60)"))
-    write_folder(folder, {"mina/lab.ipynb": scoring(1), "zoe/lab.ipynb": waits})
-    with subprocess.Popen([*GRADE, folder, "--out", out]) as grader:
-        while grader.poll() is None and not any(out.glob(".grading-*/feedback/*")):
-            time.sleep(0.05)
+    loops = Work().answer(function("while True: pass"))
+    write_folder(folder, {"mina/lab.ipynb": scoring(1), "zoe/lab.ipynb": loops})
+    on_a_terminal = os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
+    command = [*GRADE, folder, "--out", out, "--time-limit", "60"]
+    with subprocess.Popen(command, env=on_a_terminal, stderr=subprocess.PIPE) as grader:
+        shown = b""
+        while grader.poll() is None and b"3/4" not in shown:
+            shown += grader.stderr.read1()
         grader.kill()
     assert grader.returncode != 0
-    assert {n: data for n, data in snapshot(out).items() if ".grading-" not in n} == before
+    assert snapshot(out) == before
+    assert grade(folder / "mina", out)["mina"]["score"] == "1"
 
 
 @given(st.sets(st.text("aA./\\:é <\0", max_size=4) | st.sampled_from(["con", "NUL.x", "é" * 300])))
