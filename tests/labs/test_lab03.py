@@ -11,6 +11,7 @@ from tests.labs.running import shown_text
 
 LAB = find_lab(3)
 answers = reference_answers(LAB.stem)
+WORKSPACES = 2 * 32 * 1024**2  # cuBLAS's, for forward and for backward on an H100
 
 
 def test_the_largest_values_are_those_of_the_bit_patterns():
@@ -53,7 +54,7 @@ def test_the_update_peak_is_that_of_every_traced_step():
     for step in steps:
         size = 2 if step.options["precision"] == "bf16" else 4
         predicted = answers.update_peak_bytes(step.parameters, step.options["optimizer"], size)
-        assert predicted == pytest.approx(step.peak_by_phase["optimizer"], rel=0.005)
+        assert predicted + WORKSPACES == pytest.approx(step.peak_by_phase["optimizer"], rel=0.005)
 
 
 def test_two_recipes_pass_and_the_estimator_agrees_that_they_fit():

@@ -83,8 +83,8 @@ def test_solved_it_shows_the_figures_that_the_lesson_discusses(solved_run):
         "Segments of 7: 8.68 GB",
         "backward 2 times forward: 33% slower",
         "backward 3 times forward: 25% slower",
-        "32.10 GB, traced. Your count: 31.80 GB",
-        "47.21 GB, traced. Your count: 47.02 GB",
+        "32.17 GB, traced. Your count: 31.86 GB",
+        "47.28 GB, traced. Your count: 47.08 GB",
     ):
         assert line in text
     assert "decimal" not in text

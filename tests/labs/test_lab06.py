@@ -22,7 +22,8 @@ def test_the_adapter_count_for_one_square_matrix_a_layer():
 def test_the_state_and_the_peak_agree_with_the_trace(seq_len):
     step = recordings.traced_step("gemma-3-4b", seq_len=seq_len, **LORA)
     state = answers.lora_state_bytes(step.parameters - step.trainable, step.trainable, 2)
-    assert state == pytest.approx(step.held_after["backward"], abs=MB)
+    workspaces = 2 * 32 * MB  # cuBLAS's, for forward and for backward on an H100
+    assert state + workspaces == pytest.approx(step.held_after["backward"], abs=MB)
     estimate = memory.estimate("gemma-3-4b", seq_len=seq_len, **LORA)
     assert estimate.peak_bytes == pytest.approx(step.peak_bytes, rel=1e-3)
 

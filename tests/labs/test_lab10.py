@@ -27,7 +27,7 @@ def test_the_quick_formula_is_7_percent_under_the_trace():
         "gemma-3-4b", batch_size=2, seq_len=5076, lora_rank=4, lora_targets="q_proj,v_proj"
     )
     assert [round(quick[key], 2) for key in ("total", "total_with_overhead")] == [68.64, 82.37]
-    assert round(traced.peak_bytes / GB, 1) == 88.3
+    assert round(traced.peak_bytes / GB, 1) == 88.4
     assert round(100 * (1 - quick["total_with_overhead"] * GB / traced.peak_bytes)) == 7
 
 
