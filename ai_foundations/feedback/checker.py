@@ -3,6 +3,7 @@
 import linecache
 import os
 import sys
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -52,8 +53,11 @@ class Checker:
         """Shows and returns the verdict on an answer. A value needs its exercise's name."""
         verdict = self._judge(answer, name or self._names_of([answer])[0])
         if exercise := self.exercises.get(verdict.exercise):
-            if os.environ.get("NBGRADER_EXECUTION") == "validate" and exercise.points:
+            nbgrader = os.environ.get("NBGRADER_EXECUTION")
+            if nbgrader == "validate" and exercise.points:
                 _raise_unless_passed(verdict)  # nbgrader's Validate button sees only errors
+            if nbgrader == "autograde" and not verdict.passed:
+                print("Not passed.", file=sys.stderr)  # so a test cell with this check scores 0
             verdict.add_to_card(self._footer(exercise, verdict))
         verdict.show()
         return verdict

@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from ai_foundations.feedback.observing.guards import OutOfTime
+
 MAX_WRITTEN_BYTES = 64 * 1024**2
 
 _GRACE_SECONDS = 1
@@ -33,10 +35,6 @@ class Limits:
 
     seconds: int = 5  # as in the notebook
     memory_bytes: int = 2 * 1024**3
-
-
-class OutOfTime(BaseException):
-    """The time limit passed. Not an Exception, so that `except Exception` lets it through."""
 
 
 @dataclass

@@ -51,7 +51,10 @@ def prepared(tmp_path_factory):
         markdown("That is the end of this assignment.") | {"id": "end"},
         before=None,
     )
-    source.cells[source.at("check-largest_trainable_model")]["metadata"]["nbgrader"]["points"] = 2
+    # The bonus is given points, with its test as earlier releases wrote it.
+    bonus = source.cells[source.at("check-largest_trainable_model")]
+    bonus["metadata"]["nbgrader"]["points"] = 2
+    bonus["source"] = 'feedback.check(largest_trainable_model, "largest_trainable_model")'
     write_folder(course / "source", {NOTEBOOK: source, f"{STEM}/key.txt": "8642"})
     nbgrader(course, "generate_assignment", STEM)
     return course
