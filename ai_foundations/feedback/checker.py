@@ -3,7 +3,6 @@
 import linecache
 import os
 import sys
-import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
