@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from ai_foundations.virtual.shapes import map_tensors
-from ai_foundations.virtual.storage import tensors_in
+from ai_foundations.virtual import torch_internals as internals
+from ai_foundations.virtual.storage import map_tensors, tensors_in
 
 LOWER_PRECISION = [
-    "_convolution",
+    *internals.AUTOCAST_LOWER_PRECISION,
     "conv1d",
     "conv2d",
     "conv3d",
@@ -97,17 +97,13 @@ FP32 = [
     "renorm",
     "logsumexp",
     "upsample_nearest1d",
-    "_upsample_nearest_exact1d",
     "upsample_nearest2d",
-    "_upsample_nearest_exact2d",
     "upsample_nearest3d",
-    "_upsample_nearest_exact3d",
     "upsample_linear1d",
     "upsample_bilinear2d",
-    "_upsample_bilinear2d_aa",
     "upsample_trilinear3d",
     "upsample_bicubic2d",
-    "_upsample_bicubic2d_aa",
+    *internals.AUTOCAST_FP32,
     "norm.Scalar",
     "norm.ScalarOpt_dim",
 ]
@@ -164,7 +160,7 @@ class Autocast:
     def _cast(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if tensor.dtype == dtype or not self._eligible(tensor):
             return tensor
-        is_weight = tensor.requires_grad and tensor.is_leaf and not tensor._is_view()
+        is_weight = tensor.requires_grad and tensor.is_leaf and not internals.is_view(tensor)
         keeps = torch.is_autocast_cache_enabled() and not torch.is_inference_mode_enabled()
         if not (is_weight and keeps and tensor.dtype == torch.float32):
             return tensor.to(dtype)

@@ -11,6 +11,7 @@ import torch
 
 from ai_foundations.display.numbers import size_text
 from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.devices import names_gpu
 from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.patching import Patches
@@ -33,7 +34,6 @@ _DO_NOTHING = [
     "set_stream",
     "reset_accumulated_memory_stats",
     "set_sync_debug_mode",
-    "_record_memory_history",
 ]
 _TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Byte", "Bool")
 _Generator = torch.Generator
@@ -52,6 +52,13 @@ def refuses(what: str, way_out: str) -> Callable[..., Any]:
         raise refusal(what, way_out)
 
     return refuse
+
+
+_no_snapshots = refuses("memory snapshots", "Its own report says what holds the memory.")
+_no_real_cuda = refuses(
+    "code that needs CUDA itself",
+    "That is a custom kernel, or work on the GPU from another thread or process.",
+)
 
 
 class Stream(nullcontext[None]):
@@ -129,7 +136,7 @@ def _tensor_type(name: str) -> type:
     return Kind(name, (), {"__module__": "torch.cuda", "dtype": on_cpu.dtype})
 
 
-def _card(ledger: GpuLedger) -> dict[str, Any]:
+def _card(ledger: GpuLedger, gpus: int) -> dict[str, Any]:
     card = ledger.card
     name = f"{card} (virtual)"
     major, minor = card.capability
@@ -154,8 +161,7 @@ def _card(ledger: GpuLedger) -> dict[str, Any]:
         **dict.fromkeys(("Stream", "StreamContext"), Stream),
         "stream": _returns(stream),
         "Event": Event,
-        "_initialized": True,
-        "device_count": _returns(1),
+        "device_count": _returns(gpus),
         "current_accelerator": _returns(torch.device("cuda")),
         "get_device_name": _returns(name),
         "get_device_capability": _returns(card.capability),
@@ -169,14 +175,7 @@ def _card(ledger: GpuLedger) -> dict[str, Any]:
             ("CUDAGraph", "graph", "make_graphed_callables"),
             type("CUDAGraph", (), {"__init__": refuses("CUDA graphs", "Call the model directly.")}),
         ),
-        **dict.fromkeys(
-            ("_dump_snapshot", "_snapshot", "memory_snapshot"),
-            refuses("memory snapshots", "Its own report says what holds the memory."),
-        ),
-        "_lazy_init": refuses(
-            "code that needs CUDA itself",
-            "That is a custom kernel, or work on the GPU from another thread or process.",
-        ),
+        "memory_snapshot": _no_snapshots,
     }
 
 
@@ -206,7 +205,6 @@ def _memory(ledger: GpuLedger) -> dict[str, Any]:
         "memory_stats": stats,  # memory_allocated and its like read this
         "memory_summary": summary,
         "empty_cache": ledger.empty_cache,
-        "_set_allocator_settings": ledger.configure,
         "set_per_process_memory_fraction": limit,
         **dict.fromkeys(
             ("mem_get_info", "get_memory_info"),
@@ -236,15 +234,20 @@ def _random(generator: torch.Generator) -> dict[str, Any]:
     }
 
 
-def patch_cuda(patches: Patches, tracer: Tracer) -> None:
+def patch_cuda(patches: Patches, tracer: Tracer, gpus: int) -> None:
     ledger = tracer.ledger
-    replacements = {**_card(ledger), **_memory(ledger), **_random(tracer.generator)}
+    replacements = {**_card(ledger, gpus), **_memory(ledger), **_random(tracer.generator)}
     for name, replacement in replacements.items():
         for module in _MODULES:
             if hasattr(module, name):
                 patches.set(module, name, replacement)
-    if hasattr(torch._C, "_accelerator_setAllocatorSettings"):
-        patches.set(torch._C, "_accelerator_setAllocatorSettings", ledger.configure)
+    patches.set(*internals.CUDA_IS_INITIALIZED, True)
+    patches.set(*internals.CUDA_LAZY_INIT, _no_real_cuda)
+    patches.set(*internals.RECORD_MEMORY_HISTORY, _returns(None))
+    patches.set(*internals.SNAPSHOT, _no_snapshots)
+    patches.set(*internals.DUMP_SNAPSHOT, _no_snapshots)
+    patches.set(*internals.SET_ALLOCATOR_SETTINGS, ledger.configure)
+    patches.set(*internals.SET_ACCELERATOR_SETTINGS, ledger.configure)
     for name in _TENSOR_TYPES:
         patches.set(torch.cuda, f"{name}Tensor", _tensor_type(f"{name}Tensor"))
     for name in ("range_push", "range_pop", "mark"):

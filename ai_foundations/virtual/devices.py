@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils import _device as default_device
+from torch.overrides import TorchFunctionMode
 
 from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.placeholders import MAX_INTEGERS, placeholder
 from ai_foundations.virtual.source import users_line
 from ai_foundations.virtual.storage import (
@@ -25,7 +25,7 @@ from ai_foundations.virtual.storage import (
     on_gpu,
     tag_of,
 )
-from ai_foundations.virtual.tracer import Call, Tracer
+from ai_foundations.virtual.tracer import TorchCall, Tracer
 
 Handler = Callable[..., Any]  # takes the mode, the function and the function's arguments
 
@@ -51,7 +51,7 @@ def names_gpu(device: Any) -> bool:
 @contextmanager
 def untraced() -> Iterator[None]:
     """Plain PyTorch on the CPU, of which nothing is counted."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+    with internals.DisableTorchFunction(), internals.DisableTorchDispatch():
         yield
 
 
@@ -63,13 +63,13 @@ class DeviceMode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if handler := _HANDLERS.get(func):
             return handler(self, func, *args, **(kwargs or {}))
-        if not kwargs and default_device.CURRENT_DEVICE is None:
-            return self.run(Call(args), func, *args)
+        if not kwargs and getattr(*internals.CURRENT_DEVICE) is None:
+            return self.run(TorchCall(args), func, *args)
         kwargs = dict(kwargs or {})
         to_gpu = _take_device(func, kwargs)
-        return self.run(Call((args, [*kwargs.values()]), to_gpu), func, *args, **kwargs)
+        return self.run(TorchCall((args, [*kwargs.values()]), to_gpu), func, *args, **kwargs)
 
-    def run(self, call: Call, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, call: TorchCall, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer, self.tracer.call = self.tracer.call, call
         try:
             return func(*args, **kwargs)
@@ -80,8 +80,8 @@ class DeviceMode(TorchFunctionMode):
     def resumed(self) -> Iterator[None]:
         """PyTorch turns a mode off inside each call, even one that calls the user's code back."""
         with ExitStack() as stack:
-            stack.enter_context(torch._C._EnableTorchFunction())
-            if self not in _get_current_function_mode_stack():
+            stack.enter_context(internals.EnableTorchFunction())
+            if self not in internals.function_modes():
                 stack.enter_context(self)
             yield
 
@@ -89,7 +89,7 @@ class DeviceMode(TorchFunctionMode):
         if torch.nn.parameter.is_lazy(tensor):
             tensor = tensor.data
         if on_gpu(tensor) == to_gpu:
-            return self.run(Call([tensor]), tensor.to, **options)  # type: ignore[no-any-return]
+            return self.run(TorchCall([tensor]), tensor.to, **options)  # type: ignore[no-any-return]
         return _Move.apply(tensor, self, to_gpu, {**options, "copy": True})  # type: ignore[no-any-return]
 
 
@@ -99,12 +99,12 @@ class _Move(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, mode: DeviceMode, to_gpu: bool, options: Any) -> Any:
         ctx.back = mode, not to_gpu, tensor.dtype
-        return mode.run(Call((), to_gpu), tensor.to, device=CPU, **options)
+        return mode.run(TorchCall((), to_gpu), tensor.to, device=CPU, **options)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         mode, to_gpu, dtype = ctx.back
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             return mode.move(grad, to_gpu, dtype=dtype), None, None, None
 
 
@@ -113,8 +113,8 @@ def _take_device(func: Any, kwargs: dict[str, Any]) -> bool | None:
     if kwargs.get("pin_memory"):
         kwargs["pin_memory"] = False
     device = kwargs.get("device")
-    if device is None and func in default_device._device_constructors():
-        device = default_device.CURRENT_DEVICE
+    if device is None and func in internals.takes_default_device():
+        device = getattr(*internals.CURRENT_DEVICE)
     if device is None:
         return None
     if to_gpu := names_gpu(device):
@@ -150,7 +150,7 @@ def _device(mode: DeviceMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     return func(*map(_index_as_name, args[:1]), *args[1:], **kwargs)
 
 
-@_handles(torch._C._nn._parse_to)
+@_handles(internals.parse_to)
 def _parse_to(mode: DeviceMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     kwargs = {name: _index_as_name(value) for name, value in kwargs.items()}
     device, *rest = func(*map(_index_as_name, args[:1]), *args[1:], **kwargs)
@@ -161,11 +161,11 @@ def _parse_to(mode: DeviceMode, func: Any, *args: Any, **kwargs: Any) -> Any:
 @_handles(Tensor.to)
 def _to(mode: DeviceMode, func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], torch.dtype) and not kwargs:
-        return mode.run(Call([tensor]), func, tensor, *args)
+        return mode.run(TorchCall([tensor]), func, tensor, *args)
     copy = kwargs.pop("copy", False)
     if "other" in kwargs:
         args = (kwargs.pop("other"), *args)
-    device, dtype, _, layout = _parse_to(mode, torch._C._nn._parse_to, *args, **kwargs)
+    device, dtype, _, layout = _parse_to(mode, internals.parse_to, *args, **kwargs)
     to_gpu = on_gpu(tensor) if device is None else names_gpu(device)
     options = {"dtype": dtype, "copy": copy, "memory_format": layout or torch.preserve_format}
     if device is not None and not to_gpu and (device.type != "cpu" or tensor.is_meta):
@@ -229,7 +229,7 @@ def _from_data(mode: DeviceMode, func: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(first := args[-1][0], Tensor) and func is not Tensor.new_tensor:
             kwargs.setdefault("dtype", first.dtype)
         args = (*args[:-1], _numbers(mode, args[-1]))
-    made = mode.run(Call(), func, *args, **kwargs)
+    made = mode.run(TorchCall(), func, *args, **kwargs)
     if made.is_meta or on_gpu(made) == to_gpu:
         return made
     if made.is_leaf and func in (torch.tensor, Tensor.new_tensor):
@@ -239,7 +239,7 @@ def _from_data(mode: DeviceMode, func: Any, *args: Any, **kwargs: Any) -> Any:
 
 @_handles(Tensor.new)
 def _new(mode: DeviceMode, func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    made = mode.run(Call([tensor]), func, tensor, *args, **kwargs)
+    made = mode.run(TorchCall([tensor]), func, tensor, *args, **kwargs)
     return mode.move(made, True) if on_gpu(tensor) else made
 
 
@@ -295,7 +295,9 @@ def _deepcopy(mode: DeviceMode, func: Any, tensor: Tensor, memo: dict[int, Any])
     tag = tag_of(tensor)
     if not tensor.is_leaf or not (tag.on_gpu or tag.values):
         return func(tensor, memo)
-    copied = mode.run(Call([tensor]), tensor.detach().clone).requires_grad_(tensor.requires_grad)
+    copied = mode.run(TorchCall([tensor]), tensor.detach().clone).requires_grad_(
+        tensor.requires_grad
+    )
     if tensor.grad is not None:
         copied.grad = _deepcopy(mode, func, tensor.grad, memo)
     copied.__dict__ = deepcopy(tensor.__dict__, memo)
@@ -315,7 +317,7 @@ def _data_ptr(mode: DeviceMode, func: Any, tensor: Tensor) -> Any:
 @_handles(torch.ctc_loss, torch.nn.functional.ctc_loss)
 def _ctc_loss(mode: DeviceMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     """Its targets and lengths may stay on the CPU."""
-    return mode.run(Call(args[:1]), func, *args, **kwargs)
+    return mode.run(TorchCall(args[:1]), func, *args, **kwargs)
 
 
 @_handles(Tensor.record_stream)

@@ -24,13 +24,14 @@ from ai_foundations.gpu.kernels import (
     Kernel,
     attention_kernels,
 )
-from ai_foundations.virtual import flops
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.autocast import RECURRENT
 from ai_foundations.virtual.devices import untraced
 from ai_foundations.virtual.operators import KEY, Replacement, dropout
 from ai_foundations.virtual.source import users_line
 from ai_foundations.virtual.storage import Values, degrade, values_of
 from ai_foundations.virtual.tracer import Tracer
+from ai_foundations.virtual.traits import attention_backward_flops, attention_flops
 
 aten = torch.ops.aten
 
@@ -41,7 +42,7 @@ _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 
 @dataclass(frozen=True)
-class _Kernel:
+class _FusedKernel:
     tracer: Tracer
     compute: Callable[..., Sequence[Tensor]]  # the results, from plain operators
     empty_results: Callable[..., Sequence[Tensor]]
@@ -55,7 +56,7 @@ class _Kernel:
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        without_replacements = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(KEY))
+        without_replacements = internals.ExcludeKeys(internals.DispatchKeySet(KEY))
         with untraced(), without_replacements, self.tracer.random_numbers():
             yield
 
@@ -76,7 +77,7 @@ def _fill(
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernel: _Kernel, *inputs: Tensor) -> Any:
+    def forward(ctx: Any, kernel: _FusedKernel, *inputs: Tensor) -> Any:
         ctx.kernel, ctx.count = kernel, len(inputs)
         ctx.random_state = kernel.tracer.generator.get_state()
         results = tuple(kernel.empty_results(*inputs))
@@ -189,7 +190,7 @@ def _math(
     scores = scaled @ (keys.transpose(-2, -1) * abs(scale) ** 0.5)
     if mask is not None:
         scores.add_(mask)
-    scores = aten._safe_softmax(scores, -1)
+    scores = internals.safe_softmax(scores, -1)
     if dropout_p:
         scores = torch.native_dropout(scores, dropout_p, train=True)[0]
     _returned = scores.to(dtype)  # with the result, though `sdpa` drops it
@@ -208,7 +209,7 @@ def _attention(
     **options: Any,
 ) -> Any:
     def plain(*tensors: Tensor) -> Any:
-        return aten._scaled_dot_product_attention_math(
+        return internals.attention_math(
             *tensors, dropout_p=dropout_p, is_causal=is_causal, **options
         )[:1]
 
@@ -249,7 +250,7 @@ def _attention(
     queries, groups = prod(query.shape[:-1]), query.shape[1] // key.shape[1]
     repeated = groups * (key.nbytes + value.nbytes) if call.grouped else 0
     summed = workspaces.attention_backward_bytes(queries, call.head_dim, repeated)
-    kernel = _Kernel(
+    kernel = _FusedKernel(
         tracer,
         compute=plain,
         empty_results=lambda q, k, v, *_: [
@@ -257,8 +258,8 @@ def _attention(
         ],
         kept_bytes=4 * queries if trains or name == "flash" else 0,  # logsumexp
         empty_gradient=lambda x: _heads_last(x) if x.dim() == 4 else torch.empty_like(x),
-        flops=flops.attention(query, key, value),
-        backward_flops=flops.attention_backward(query, key, value),
+        flops=attention_flops(query, key, value),
+        backward_flops=attention_backward_flops(query, key, value),
         backward_workspace=("attention", summed),
     )
     return _Fused.apply(kernel, *inputs)[0]
@@ -269,7 +270,7 @@ def _rms_norm(
 ) -> Any:
     if (weight is not None and weight.dtype != x.dtype) or [*x.shape[-len(shape) :]] != shape:
         return NotImplemented
-    kernel = _Kernel(
+    kernel = _FusedKernel(
         tracer,
         compute=lambda x, weight=None: [torch.rms_norm(x, shape, weight, eps)],
         empty_results=lambda x, *_: [x.new_empty(x.shape)],
@@ -306,7 +307,7 @@ def _recurrent(tracer: Tracer, name: str, x: Tensor, *args: Any) -> Any:
     per_layer = tokens * directions * states[-1].shape[-1] * x.element_size()
     kept = layers * (_GATES[cell] + len(states)) - 1 + (layers - 1) * (dropout_p > 0)
     work = 2 * tokens * sum(weight.numel() for weight in weights if weight.dim() == 2)
-    kernel = _Kernel(
+    kernel = _FusedKernel(
         tracer,
         compute=compute,
         empty_results=lambda x, *rest: [
@@ -335,7 +336,7 @@ def replacements(tracer: Tracer) -> dict[str, Replacement]:
         "dropout": dropout,
         "scaled_dot_product_attention": partial(_attention, tracer),
         "rms_norm": partial(_rms_norm, tracer),
-        "softmax.int": partial(_softmax, aten._softmax),
-        "log_softmax.int": partial(_softmax, aten._log_softmax),
+        "softmax.int": partial(_softmax, internals.softmax),
+        "log_softmax.int": partial(_softmax, internals.log_softmax),
         **{name: partial(_recurrent, tracer, name) for name in RECURRENT},
     }

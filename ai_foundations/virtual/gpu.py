@@ -21,9 +21,11 @@ class Stopped(BaseException):
 class VirtualGpu(Reported):
     """A context manager. Its figures can be read inside the block and after it."""
 
-    def __init__(self, card: Gpu, values: bool, max_steps: int | None = None) -> None:
+    def __init__(
+        self, card: Gpu, values: bool, max_steps: int | None = None, gpus: int | None = None
+    ) -> None:
         self.card = card
-        self._values, self._max_steps = values, max_steps
+        self._values, self._max_steps, self._gpus = values, max_steps, gpus
         self._ledger = GpuLedger(card)
         self._stack = ExitStack()
 
@@ -34,7 +36,7 @@ class VirtualGpu(Reported):
             raise InputError("This virtual GPU is closed. Call `virtual_gpu` again for a new one.")
         from ai_foundations.virtual.session import running
 
-        self._stack.enter_context(running(self._ledger, self._values, self._after_step))
+        self._stack.enter_context(running(self._ledger, self._values, self._after_step, self._gpus))
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -31,7 +31,7 @@ _SETTINGS_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 @dataclass(eq=False, slots=True)
-class Allocation:
+class GpuAllocation:
     """The memory of one tensor and its views. `kind` changes as its use becomes known."""
 
     requested_bytes: int
@@ -86,7 +86,7 @@ class Failure(NamedTuple):
     free_bytes: int
 
 
-def _holder(allocations: list[Allocation]) -> Holder:
+def _holder(allocations: list[GpuAllocation]) -> Holder:
     largest = max(allocations, key=lambda allocation: allocation.num_bytes)
     return Holder(
         kind=largest.kind,
@@ -110,7 +110,7 @@ class GpuLedger:
         self.allocated_bytes = self.requested_bytes = self.tensor_bytes = 0
         self.notes: dict[str, str] = {}  # by topic, so that each is said once
         self.failure: Failure | None = None
-        self._live: dict[Allocation, None] = {}
+        self._live: dict[GpuAllocation, None] = {}
         self._serial = 0
         self._is_configured = False
         self.cublas_workspaces: dict[str, int] = {}  # by what they serve
@@ -132,7 +132,7 @@ class GpuLedger:
         self.steps: list[OptimizerStep] = []
         self._after_steps: list[tuple[Counter[Line], Counter[Line]]] = []  # tensors, bytes
         self._peak_serial = self._serial
-        self._freed_since_peak: list[Allocation] = []
+        self._freed_since_peak: list[GpuAllocation] = []
 
     def reset_torch_peaks(self) -> None:
         """`torch.cuda` has peaks of its own, so that the code under test cannot reset ours."""
@@ -143,7 +143,7 @@ class GpuLedger:
     def free_bytes(self) -> int:
         return self.card.capacity_bytes - self.card.context_bytes - self.allocator.reserved_bytes
 
-    def allocate(self, allocation: Allocation) -> None:
+    def allocate(self, allocation: GpuAllocation) -> None:
         if not allocation.requested_bytes:
             return
         if not self._is_configured:  # a script may set the variable after it imports torch
@@ -176,8 +176,8 @@ class GpuLedger:
         self.allocator.empty_cache()
         self.requests.append(0)
 
-    def _workspace(self, name: str, num_bytes: int, line: Line) -> Allocation:
-        allocation = Allocation(num_bytes, "temporary", line, None, (), workspace=name)
+    def _workspace(self, name: str, num_bytes: int, line: Line) -> GpuAllocation:
+        allocation = GpuAllocation(num_bytes, "temporary", line, None, (), workspace=name)
         self.allocate(allocation)
         return allocation
 
@@ -211,7 +211,7 @@ class GpuLedger:
         cudnn = min(self._peak_with_cudnn_bytes - peak, usable - self.peak_reserved_bytes)
         return GpuVerdict(card, peak, room, {"cuDNN": max(0, cudnn)})
 
-    def free(self, allocation: Allocation) -> None:
+    def free(self, allocation: GpuAllocation) -> None:
         if not self.open or allocation.block is None:
             return
         self.allocator.free(allocation.block)
@@ -222,7 +222,7 @@ class GpuLedger:
         if allocation.serial <= self._peak_serial:
             self._freed_since_peak.append(allocation)
 
-    def _change(self, allocation: Allocation, sign: int) -> None:
+    def _change(self, allocation: GpuAllocation, sign: int) -> None:
         self.allocated_bytes += sign * allocation.num_bytes
         self.requested_bytes += sign * allocation.requested_bytes
         self.timeline.append(self.allocated_bytes)
@@ -268,7 +268,7 @@ class GpuLedger:
 
     def holders(self) -> tuple[Holder, ...]:
         """What was allocated at the peak, the largest first."""
-        groups: dict[tuple[Kind, Line, str], list[Allocation]] = defaultdict(list)
+        groups: dict[tuple[Kind, Line, str], list[GpuAllocation]] = defaultdict(list)
         for allocation in (*self._live, *self._freed_since_peak):
             if allocation.serial <= self._peak_serial:
                 groups[allocation.kind, allocation.line, allocation.workspace].append(allocation)

@@ -61,7 +61,7 @@ def _restore_settings(before: dict[str, str]) -> None:
 def _trainer(patches: Patches, module: Any) -> None:
     def create_optimizer(create: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         name = trainer.args.optim.value
-        if any(sign in name for sign in ("8bit", "4bit", "paged", "bnb")):
+        if any(word in name for word in ("8bit", "4bit", "paged", "bnb")):
             raise refusal(f"the kernels of `{name}`", "Use `estimate` with `adamw-8bit`.")
         return create(trainer, *args, **kwargs)
 

@@ -14,16 +14,16 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._C import DispatchKey
 
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.autocast import POLICIES, Autocast
 from ai_foundations.virtual.storage import tensors_in
 
 # Takes an operator's arguments. It returns NotImplemented to leave the call to PyTorch.
 Replacement = Callable[..., Any]
 
-KEY = DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
-_LATER_KEYS = torch._C._dispatch_keyset_full_after(DispatchKey.AutocastCPU)
+KEY = internals.SPARE_AUTOCAST_KEY
+_LATER_KEYS = internals.keys_after(internals.CPU_AUTOCAST_KEY)
 
 
 def dropout(tensor: torch.Tensor, p: float, train: bool) -> Any:
@@ -47,11 +47,6 @@ def _cpu_attention(
     return attend(query, key, padded, mask, 0.0, *rest, **kw)[..., :width]
 
 
-def _overload(name: str) -> Any:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
-
-
 class _Router:
     def __init__(self, autocast: Autocast, on_gpu: Callable[[Any], bool]) -> None:
         self._autocast, self._on_gpu = autocast, on_gpu
@@ -61,7 +56,7 @@ class _Router:
     ) -> Any:
         device_type = self._autocast.device_type
         casts = policy and torch.is_autocast_enabled(device_type)
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             cpu_casts = device_type != "cpu" and torch.is_autocast_enabled("cpu")
             if cpu_casts and any(map(self._on_gpu, tensors_in(args))):
                 with torch.autocast("cpu", enabled=False):  # it leaves a GPU's tensors alone
@@ -86,6 +81,7 @@ def like_cuda(
     replacements: Mapping[str, Replacement], on_gpu: Callable[[Any], bool], device_type: str
 ) -> Iterator[None]:
     """Applies `replacements` and CUDA's autocast rules to tensors that are `on_gpu`."""
+    internals.check()
     autocast = Autocast(device_type, on_gpu)
     router = _Router(autocast, on_gpu)
     clear = torch.clear_autocast_cache
@@ -95,18 +91,18 @@ def like_cuda(
         autocast.clear()
 
     with (
-        torch.library._scoped_library("_", "IMPL") as others,
-        torch.library._scoped_library("aten", "IMPL") as library,
+        internals.scoped_library("_", "IMPL") as others,
+        internals.scoped_library("aten", "IMPL") as library,
         patch.object(torch, "clear_autocast_cache", clear_both),
     ):
         others.fallback(torch.library.fallthrough_kernel, KEY.name)
         for name in {*POLICIES, *replacements}:
-            operator = _overload(name)
+            operator = internals.aten(name if "." in name else f"{name}.default")
             kernel = partial(router.run, operator, POLICIES.get(name), replacements.get(name))
             library.impl(operator, kernel, KEY.name, with_keyset=True)
         with (
-            torch._C._IncludeDispatchKeyGuard(KEY),
-            torch._C._SetExcludeDispatchKeyGuard(KEY, False),
+            internals.IncludeKey(KEY),
+            internals.SetKeyExcluded(KEY, False),
         ):
             try:
                 yield

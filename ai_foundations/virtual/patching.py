@@ -76,7 +76,7 @@ class Patches(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.open = True
-        self._watcher = _Watcher()
+        self._watcher = _ImportWatcher()
         self._replaced: list[tuple[str, Any, _Function]] = []
         self.callback(setattr, self, "open", False)
 
@@ -154,7 +154,7 @@ class Patches(ExitStack):
         self._watcher.changes.setdefault(name, []).append(change_everywhere)
 
 
-class _Watcher(MetaPathFinder):
+class _ImportWatcher(MetaPathFinder):
     def __init__(self) -> None:
         self.changes: dict[str, list[Callable[[Any], None]]] = {}
 

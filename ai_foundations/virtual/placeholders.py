@@ -1,17 +1,28 @@
-"""What the virtual GPU answers when code needs values that it does not have.
+"""Runs an operator without values, and makes up the values that code asks for.
+
+PyTorch's meta kernels give the shapes of the results. They are slow, and a model calls the same
+few again in each layer, so their answers are kept.
 
 A number reads as 1, and an integer as 0. Indices are spread evenly, so that each expert of a
 mixture gets its share of tokens. A mask selects everything, which takes the most memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from ai_foundations.virtual import shapes
-from ai_foundations.virtual.storage import CPU, Values, degrade, tag_of, tensors_in
+from ai_foundations.virtual import torch_internals as internals
+from ai_foundations.virtual.storage import (
+    CPU,
+    Values,
+    degrade,
+    map_tensors,
+    tag_of,
+    tensors_in,
+    without_values,
+)
 
 aten = torch.ops.aten
 
@@ -32,8 +43,91 @@ _INDEXING = {
     aten.multinomial.default: (9, -1),
 }
 
+_MAX_KEPT = 50_000
 
-def is_small(layout: shapes.Layout) -> bool:
+# These losses reduce in place, so the one number that they return keeps a storage as large as
+# their input. Their meta kernels do not show that.
+_REDUCE_IN_PLACE = (
+    aten.binary_cross_entropy.default,
+    aten.mse_loss.default,
+    aten.smooth_l1_loss.default,
+    aten.soft_margin_loss.default,
+)
+
+
+class Layout(NamedTuple):
+    """A result. `argument` is its place among the input tensors, if it is one of them."""
+
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+    num_bytes: int
+    argument: int | None = None
+
+
+_kept: dict[Any, Any] = {}
+
+
+def _key(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, (list, tuple)):
+        return tuple([_key(item) for item in value])
+    return None if isinstance(value, internals.Generator) else (type(value), value)
+
+
+def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _run_on_meta(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    args, kwargs = map_tensors(_on_meta, (args, kwargs))
+    if "device" in kwargs:
+        kwargs["device"] = torch.device("meta")
+    places = {id(tensor): n for n, tensor in enumerate(tensors_in((*args, *kwargs.values())))}
+
+    def layout(result: torch.Tensor) -> Layout:
+        size = result.untyped_storage().nbytes()
+        if operator in _REDUCE_IN_PLACE:
+            size = max(size, args[0].numel() * result.element_size())
+        return Layout(result.shape, result.stride(), result.dtype, size, places.get(id(result)))
+
+    return map_tensors(layout, operator(*args, **kwargs))
+
+
+def layouts(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """What the operator would return, with a `Layout` for each tensor."""
+    key = (operator, _key(args), _key(list(kwargs.items())), torch.get_default_dtype())
+    if key not in _kept:
+        if len(_kept) > _MAX_KEPT:
+            _kept.clear()
+        _kept[key] = _run_on_meta(operator, args, kwargs)
+    return _kept[key]
+
+
+def each_layout(results: Any) -> Iterator[Layout]:
+    if isinstance(results, Layout):
+        yield results
+    elif isinstance(results, (list, tuple)):
+        for item in results:
+            yield from each_layout(item)
+
+
+def build(results: Any, inputs: list[torch.Tensor]) -> Any:
+    """Tensors without values, in place of the layouts."""
+    if isinstance(results, Layout):
+        if results.argument is None:
+            return without_values(*results[:4])
+        given = inputs[results.argument]
+        if given.shape != results.shape:  # `resize_`, or an `out=` of another size
+            given.set_(without_values(*results[:4]))  # type: ignore[call-overload]
+        return given
+    if isinstance(results, (list, tuple)):
+        return type(results)(build(item, inputs) for item in results)
+    return results
+
+
+def is_small(layout: Layout) -> bool:
     return prod(layout.shape) <= (MAX_FLOATS if layout.dtype.is_floating_point else MAX_INTEGERS)
 
 
@@ -51,7 +145,7 @@ def _made_up(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _on_placeholders(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    args, kwargs = shapes.map_tensors(lambda t: placeholder(t).contiguous(), (args, kwargs))
+    args, kwargs = map_tensors(lambda t: placeholder(t).contiguous(), (args, kwargs))
     return operator(*args, **kwargs)
 
 
@@ -68,21 +162,21 @@ def _even_indices(operator: Any, args: Any, kwargs: dict[str, Any], shape: Any) 
     return indices.view(*others, length).movedim(-1, dim).contiguous()
 
 
-def results(operator: Any, args: Any, kwargs: dict[str, Any], layouts: Any) -> Any:
+def results(operator: Any, args: Any, kwargs: dict[str, Any], expected: Any) -> Any:
     """The results of an operator that is not computed. Small integer ones get made-up data."""
     inputs = tensors_in((*args, *kwargs.values()))
-    each = list(shapes.each_layout(layouts))
+    each = list(each_layout(expected))
     last = each[-1] if each else None
     if last and last.argument is None and not last.dtype.is_floating_point and is_small(last):
         if operator in _INDEXING:
             indices = _made_up(_even_indices(operator, args, kwargs, last.shape))
-            return indices if len(each) == 1 else (shapes.build(each[0], inputs), indices)
+            return indices if len(each) == 1 else (build(each[0], inputs), indices)
         if len(each) == 1 and all(tensor.numel() <= _MAX_TESTED for tensor in inputs):
             return _made_up(_on_placeholders(operator, args, kwargs))
         if operator.overloadpacket in (aten.all, aten.any):  # "all finite", "none is NaN"
             answer = operator.overloadpacket is aten.all
             return _made_up(torch.full(last.shape, answer, dtype=last.dtype, device=CPU))
-    return shapes.build(layouts, inputs)
+    return build(expected, inputs)
 
 
 def _selected(mask: torch.Tensor) -> int:
@@ -91,7 +185,7 @@ def _selected(mask: torch.Tensor) -> int:
 
 def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Any:
     options = {"dtype": dtype, "device": CPU}
-    return shapes.build(shapes.layouts(aten.empty.memory_format, (shape,), options), [])
+    return build(layouts(aten.empty.memory_format, (shape,), options), [])
 
 
 def _index(tensor: torch.Tensor, indices: list[Any]) -> Any:
@@ -101,7 +195,7 @@ def _index(tensor: torch.Tensor, indices: list[Any]) -> Any:
             positions += [_empty((_selected(index),), torch.int64)] * index.dim()
         else:
             positions.append(index)
-    return shapes.build(shapes.layouts(aten.index.Tensor, (tensor, positions), {}), [])
+    return build(layouts(aten.index.Tensor, (tensor, positions), {}), [])
 
 
 _SELECTIONS: dict[Any, Callable[..., Any]] = {
@@ -119,4 +213,4 @@ def results_of_unknown_shape(operator: Any, args: Any, kwargs: dict[str, Any]) -
         return _SELECTIONS[operator](*args)
     if sum(tensor.numel() for tensor in tensors_in(args)) > _MAX_FILLED:
         return None
-    return shapes.map_tensors(_made_up, _on_placeholders(operator, args, kwargs))
+    return map_tensors(_made_up, _on_placeholders(operator, args, kwargs))

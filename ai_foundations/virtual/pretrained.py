@@ -58,7 +58,7 @@ def _refuse_custom_kernels(config: Any, options: dict[str, Any]) -> None:
     if any(asked) or getattr(config, "quantization_config", None):
         raise refusal("the kernels of a quantised model", "Use `estimate` with `quantization`.")
     attention = options.get("attn_implementation") or getattr(config, "_attn_implementation", None)
-    if any(sign in str(attention) for sign in ("flash", "flex", "/")):  # "/" is a kernel on the hub
+    if any(word in str(attention) for word in ("flash", "flex", "/")):  # "/" is a kernel on the hub
         raise refusal(f"the kernels of `{attention}`", 'Use `attn_implementation="sdpa"`.')
 
 

@@ -20,7 +20,12 @@ from typing import IO, Any
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual.gpu import VirtualGpu
 from ai_foundations.virtual.patching import Patches
-from ai_foundations.virtual.sandbox.sandbox import Sandbox, library_caches, python_code, remove_tree
+from ai_foundations.virtual.sandbox.sandbox import (
+    DryRunSandbox,
+    library_caches,
+    python_code,
+    remove_tree,
+)
 from ai_foundations.virtual.script import dry_run
 
 _SECONDS_TO_EXIT = 10  # for the script's threads and exit functions, once there is a result
@@ -95,7 +100,7 @@ def main() -> None:
     scratch, caches, script, args, card, steps = json.loads(sys.argv[1])
     (temporary := Path(scratch, "t")).mkdir()
     tempfile.gettempdir()
-    sandbox, patches, pid = Sandbox(scratch, str(temporary), caches), Patches(), os.getpid()
+    sandbox, patches, pid = DryRunSandbox(scratch, str(temporary), caches), Patches(), os.getpid()
     notes = {} if sandbox.forbid_other_writes() else {"unknown writers": _UNKNOWN_WRITERS}
     threading.Thread(target=_end_with_parent, args=(os.getppid(), os._exit), daemon=True).start()
     sandbox.install(patches)

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.devices import names_gpu, untraced
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.sandbox.overlay import real
-from ai_foundations.virtual.sandbox.sandbox import Sandbox
+from ai_foundations.virtual.sandbox.sandbox import DryRunSandbox
 from ai_foundations.virtual.source import users_line
 from ai_foundations.virtual.storage import CPU, Values, degrade, on_gpu, tag_of, without_values
 from ai_foundations.virtual.tracer import Tracer
@@ -38,7 +38,7 @@ class _Saved(NamedTuple):
     requires_grad: bool | None  # None unless it was a parameter
 
 
-class _Contents(pickle.Pickler):
+class _TensorPickler(pickle.Pickler):
     """An object as saving would see it, with its tensors and storages set apart."""
 
     def __init__(self, value: Any) -> None:
@@ -54,7 +54,7 @@ class _Contents(pickle.Pickler):
             self.tensors[id(value)] = value
             return id(value)
         if isinstance(value, (torch.TypedStorage, torch.UntypedStorage)):
-            tag = getattr(value, "_untyped_storage", value).__dict__.get("virtual")
+            tag = value.untyped().__dict__.get("virtual")  # type: ignore[no-untyped-call]
             if tag and tag.values:
                 raise InputError(
                     f"These tensors have no values on a virtual GPU ({users_line()}), so they "
@@ -132,15 +132,15 @@ def _read(file: Any, to_gpu: bool | None) -> Any:
 def _is_held_back(file: Any) -> bool:
     """False if writing would reach a real file, such as one that was open before the block."""
     if isinstance(file, _PATH):
-        return Sandbox.current is not None
+        return DryRunSandbox.current is not None
     try:
         status = os.fstat(file.fileno())
     except (OSError, AttributeError):  # it is in memory
         return True
-    if not Sandbox.current or not isinstance(name := getattr(file, "name", None), _PATH):
-        return Sandbox.current is not None
+    if not DryRunSandbox.current or not isinstance(name := getattr(file, "name", None), _PATH):
+        return DryRunSandbox.current is not None
     with suppress(OSError):
-        overlay = Sandbox.current.overlay
+        overlay = DryRunSandbox.current.overlay
         place = overlay.find(os.fspath(name))
         return overlay.is_direct(place) or not os.path.samestat(status, real.stat(place.path))
     return True
@@ -193,7 +193,7 @@ class Checkpoints:
 
     def _wrote_shapes(self, value: Any, file: Any) -> bool:
         """False if the tensors are the result of a real run, which are saved as ever."""
-        contents, trial = _Contents(value), not self._tracer.values
+        contents, trial = _TensorPickler(value), not self._tracer.values
         with untraced():
             tensors = contents.tensors.values()
             if not any(tag_of(x).values or (trial and on_gpu(x)) for x in tensors):
@@ -222,7 +222,7 @@ class Checkpoints:
         loaded = load(f, CPU, *args, **kwargs)
         if isinstance(loaded, torch.nn.Module):
             return loaded.cuda()
-        return tree_map_only(torch.Tensor, torch.Tensor.cuda, loaded)
+        return internals.tree_map_only(torch.Tensor, torch.Tensor.cuda, loaded)
 
     def _safetensors(self, patches: Patches, module: Any) -> None:
         def save_file(save: Any, tensors: Any, filename: Any, metadata: Any = None) -> None:

@@ -9,11 +9,8 @@ from threading import Lock
 
 import torch
 
-# Optimizers and checkpointing import this on first use. Imported in the middle of a run, it would
-# index our replacements as PyTorch's own functions, and its garbage would keep tensors alive.
-import torch._dynamo
-
 from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.cuda_api import patch_cuda
 from ai_foundations.virtual.devices import DeviceMode
 from ai_foundations.virtual.fused import replacements
@@ -21,18 +18,22 @@ from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.libraries import patch_libraries
 from ai_foundations.virtual.operators import like_cuda
 from ai_foundations.virtual.patching import Patches
-from ai_foundations.virtual.rest_of_torch import patch_rest_of_torch
 from ai_foundations.virtual.sandbox.sandbox import keeping_existing_files
 from ai_foundations.virtual.saving import Checkpoints, is_made_up
 from ai_foundations.virtual.storage import on_gpu, seal_tensors_without_values
+from ai_foundations.virtual.torch_api import patch_torch
 from ai_foundations.virtual.tracer import Tracer
 from ai_foundations.virtual.training import TrainingWatcher
+
+# Optimizers and checkpointing import it on first use. Imported in the middle of a run, it would
+# index our replacements as PyTorch's own functions, and its garbage would keep tensors alive.
+internals.import_compiler()
 
 _one_at_a_time = Lock()
 
 
 def _default_device() -> torch.device | None:
-    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    context = getattr(internals.default_device_holder, "device_context", None)
     return context.device if context else None
 
 
@@ -46,8 +47,10 @@ def running(
     ledger: GpuLedger,
     values: bool,
     after_step: Callable[[int], None] | None = None,
+    gpus: int | None = None,
 ) -> Iterator[None]:
-    """Counts in `ledger`."""
+    """Counts in `ledger`. With `gpus`, the code is one of that many processes of `torchrun`."""
+    internals.check()
     if not _one_at_a_time.acquire(blocking=False):
         raise InputError("A virtual GPU is already open. Leave its `with` block first.")
     with Patches() as patches:
@@ -63,8 +66,8 @@ def running(
         tracer = Tracer(ledger, values)
         mode = DeviceMode(tracer)
         TrainingWatcher(mode, after_step).install(patches)
-        patch_cuda(patches, tracer)
-        patch_rest_of_torch(patches, tracer)
+        patch_cuda(patches, tracer, gpus or 1)
+        patch_torch(patches, tracer)
         Checkpoints(tracer).install(patches)
         patch_libraries(patches, tracer)
         patches.replace_imported_names()

@@ -8,7 +8,7 @@ values takes no memory.
 import gc
 import mmap
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -17,7 +17,8 @@ from weakref import WeakSet
 import torch
 
 from ai_foundations.utils.errors import InputError
-from ai_foundations.virtual.ledger import Allocation, GpuLedger, Kind
+from ai_foundations.virtual import torch_internals as internals
+from ai_foundations.virtual.ledger import GpuAllocation, GpuLedger, Kind
 from ai_foundations.virtual.source import users_line
 
 CPU = torch.device("cpu")
@@ -42,7 +43,7 @@ class Tag:
     def __init__(self) -> None:
         self.values = Values.REAL
         self.ledger: GpuLedger | None = None
-        self.allocation: Allocation | None = None
+        self.allocation: GpuAllocation | None = None
         self.pinned = False
 
     def __del__(self) -> None:
@@ -114,6 +115,19 @@ def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
     return found
 
 
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """`value`, with each tensor in it replaced."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {name: map_tensors(function, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_tensors(function, item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(map_tensors(function, item) for item in value)
+    return value
+
+
 @cache
 def _zero_pages() -> torch.Tensor:
     """Addresses that read as zero and take no RAM, so that a stray read cannot crash Python."""
@@ -130,11 +144,9 @@ def without_values(
     shape: Sequence[int], stride: Sequence[int], dtype: torch.dtype, num_bytes: int
 ) -> torch.Tensor:
     """A CPU tensor whose storage has a size and no memory."""
-    storage = torch._C._construct_storage_from_data_pointer(
-        _zero_pages().data_ptr(), CPU, num_bytes
-    )
+    storage = internals.storage_at_address(_zero_pages().data_ptr(), CPU, num_bytes)
     tensor = torch.empty(0, dtype=dtype, device=CPU).set_(storage, 0, shape, stride)
-    torch._C._set_throw_on_mutable_data_ptr(tensor)
+    internals.forbid_writes(tensor)
     degrade(tensor, Values.NONE)
     return tensor
 
@@ -175,7 +187,7 @@ class _Sealed(torch.Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        with torch._C.DisableTorchFunctionSubclass():
+        with internals.DisableTorchFunctionSubclass():
             if name in ("__repr__", "__format__"):
                 return describe(args[0])
             if name in cls._HARMLESS:

@@ -9,17 +9,17 @@ from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple
 
 import torch
-from torch._C import DispatchKey
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ai_foundations.utils.errors import InputError
-from ai_foundations.virtual import placeholders, shapes
-from ai_foundations.virtual.ledger import Allocation, GpuLedger, Kind
+from ai_foundations.virtual import placeholders
+from ai_foundations.virtual import torch_internals as internals
+from ai_foundations.virtual.ledger import GpuAllocation, GpuLedger, Kind
 from ai_foundations.virtual.source import inside_constructor_of, users_line
 from ai_foundations.virtual.storage import (
     Tag,
     Values,
     degrade,
+    map_tensors,
     on_gpu,
     own_tag,
     tag_of,
@@ -30,49 +30,47 @@ from ai_foundations.virtual.traits import Traits, traits_of
 
 aten = torch.ops.aten
 
-Phase = Literal["forward", "backward", "optimizer"]
+StepPhase = Literal["forward", "backward", "optimizer"]
 
-_COPIES = (aten.copy_, aten._to_copy, aten._foreach_copy_)
+_COPIES = (aten.copy_, internals.to_copy, internals.foreach_copy)
 # These take indices or lengths from the CPU, for a tensor on the GPU.
 _TAKE_CPU_TENSORS = (
     aten.index,
     aten.index_put,
     aten.index_put_,
-    aten._index_put_impl_,
-    aten._pack_padded_sequence,
+    internals.index_put_impl,
+    internals.pack_padded_sequence,
 )
 
 
-class Call(NamedTuple):
+class TorchCall(NamedTuple):
     """The call from Python that is running. `to_gpu` is None unless it names a device."""
 
     arguments: Any = ()
     to_gpu: bool | None = None
 
 
-class Tracer(TorchDispatchMode):
+class Tracer(internals.DispatchMode):
     """With `values`, every operator is really computed. Without, only those with small results."""
 
     def __init__(self, ledger: GpuLedger, values: bool) -> None:
         super().__init__()
         self.ledger, self.values = ledger, values
-        self.call = Call()
-        self.phase: Phase = "forward"
+        self.call = TorchCall()
+        self.phase: StepPhase = "forward"
         self.generator = torch.Generator().manual_seed(torch.initial_seed())
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # nothing is compiled here, and the wrapper would slow each operator
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # a subclass goes first, and we see what it does
         traits, kwargs = traits_of(func), kwargs or {}
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             if traits.is_composite:
                 with self:
-                    return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-            if func is aten._unsafe_view.default:
+                    return internals.kernel_by_key_of(func)(
+                        internals.COMPOSITE_KEY, *args, **kwargs
+                    )
+            if func is internals.unsafe_view.default:
                 return _with_final_shape(func(*args, **kwargs))
             if traits.is_view:
                 return func(*args, **kwargs)
@@ -103,7 +101,9 @@ class Tracer(TorchDispatchMode):
                 self._written(tensor, known)
         outputs = tensors_in([result])
         kind = self._kind(moved=bool(inputs) and not from_gpu)
-        for tensor in outputs[:1] if operator is aten._pack_padded_sequence.default else outputs:
+        for tensor in (
+            outputs[:1] if operator is internals.pack_padded_sequence.default else outputs
+        ):
             if not any(tensor is given for given in inputs):
                 degrade(tensor, min(known, Values.MADE_UP))
                 if to_gpu:
@@ -125,18 +125,18 @@ class Tracer(TorchDispatchMode):
         on_cpu = not to_gpu and not _makes_weight(args)
         if has_data and (self.values or on_cpu or not traits.returns):
             return self._compute(traits, args, kwargs, to_gpu), known
-        if operator is aten._amp_foreach_non_finite_check_and_unscale_.default:
+        if operator is internals.unscale_gradients.default:
             return None, Values.REAL  # GradScaler finds no overflow, so that the step is taken
         if not traits.returns:
             return None, known
         layouts = None
         if not traits.shape_needs_values or _indexes_by_position(operator, args):
             try:
-                layouts = shapes.layouts(traits.kernel, args, kwargs)
+                layouts = placeholders.layouts(traits.kernel, args, kwargs)
             except (NotImplementedError, RuntimeError) as error:
                 if not _lacks_meta_kernel(error):
                     raise
-        if has_data and all(map(placeholders.is_small, shapes.each_layout(layouts))):
+        if has_data and all(map(placeholders.is_small, placeholders.each_layout(layouts))):
             with suppress(NotImplementedError):  # the CPU lacks some of CUDA's dtypes
                 return self._compute(traits, args, kwargs, to_gpu), known
         if layouts is not None:
@@ -171,9 +171,9 @@ class Tracer(TorchDispatchMode):
         """For an operator that returns a Python number, as `item` and `equal` do."""
         if known is not Values.REAL:
             self.note_placeholder()
-        if on_gpu(args[0]) and operator is aten._local_scalar_dense.default:
+        if on_gpu(args[0]) and operator is internals.item.default:
             self.ledger.offloaded_bytes += args[0].element_size()
-        return operator(*shapes.map_tensors(placeholders.placeholder, args), **kwargs)
+        return operator(*map_tensors(placeholders.placeholder, args), **kwargs)
 
     def note_placeholder(self) -> None:
         if "placeholder" not in self.ledger.notes:
@@ -187,7 +187,7 @@ class Tracer(TorchDispatchMode):
     def _note_shape(self, operator: Any, args: Any) -> None:
         if operator is aten.index.Tensor:
             deciding = [index for index in tensors_in(args[1]) if index.dtype == torch.bool]
-        elif operator in (aten.masked_select.default, aten._pack_padded_sequence.default):
+        elif operator in (aten.masked_select.default, internals.pack_padded_sequence.default):
             deciding = [args[1]]
         else:
             deciding = tensors_in(args)
@@ -236,8 +236,8 @@ class Tracer(TorchDispatchMode):
             tag.allocation = self._allocation(size, kind, tensor.dtype, tensor.shape)
             tag.ledger = self.ledger
 
-    def _allocation(self, num_bytes: int, kind: Kind, dtype: Any, shape: Any) -> Allocation:
-        allocation = Allocation(num_bytes, kind, users_line(), dtype, shape)
+    def _allocation(self, num_bytes: int, kind: Kind, dtype: Any, shape: Any) -> GpuAllocation:
+        allocation = GpuAllocation(num_bytes, kind, users_line(), dtype, shape)
         self.ledger.allocate(allocation)
         return allocation
 
@@ -245,11 +245,11 @@ class Tracer(TorchDispatchMode):
         self, operator: Any, traits: Traits, args: Any, result: Any, to_gpu: bool
     ) -> None:
         if traits.flops and to_gpu:
-            self.ledger.flops += traits.flops(args, result)
+            self.ledger.flops += traits.flops(*args, out_val=result)
         elif traits.flops:
-            self.ledger.cpu_flops += traits.flops(args, result)
+            self.ledger.cpu_flops += traits.flops(*args, out_val=result)
         elif operator.overloadpacket in _COPIES:
-            pairs = (result, args[0]) if operator is aten._to_copy.default else args[:2]
+            pairs = (result, args[0]) if operator is internals.to_copy.default else args[:2]
             for target, source in zip(*(tensors_in([side]) for side in pairs), strict=False):
                 if on_gpu(source) and not on_gpu(target):
                     self.ledger.offloaded_bytes += target.nbytes
@@ -274,5 +274,5 @@ def _indexes_by_position(operator: Any, args: Any) -> bool:
 
 
 def _lacks_meta_kernel(error: Exception) -> bool:
-    signs = ("meta tensor", "fake impl", "data-dependent")
-    return isinstance(error, NotImplementedError) or any(s in str(error).lower() for s in signs)
+    phrases = ("meta tensor", "fake impl", "data-dependent")
+    return isinstance(error, NotImplementedError) or any(p in str(error).lower() for p in phrases)

@@ -16,6 +16,7 @@ from torch.optim.optimizer import (
 )
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.devices import DeviceMode, untraced
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.storage import (
@@ -26,7 +27,7 @@ from ai_foundations.virtual.storage import (
     tag_of,
     tensors_in,
 )
-from ai_foundations.virtual.tracer import Call
+from ai_foundations.virtual.tracer import TorchCall
 
 
 class TrainingWatcher:
@@ -47,10 +48,10 @@ class TrainingWatcher:
             register_optimizer_step_post_hook(self._end_step),
         ):
             patches.callback(handle.remove)
-        patches.wrap(torch.nn.Module, "_apply", self._convert)
-        patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
-        patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", self._push_hooks)
-        patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_device)
+        patches.wrap(*internals.MODULE_APPLY, self._convert)
+        patches.wrap(*internals.RUN_BACKWARD, self._backward)
+        patches.wrap(*internals.PUSH_SAVED_TENSOR_HOOKS, self._push_hooks)
+        patches.wrap(*internals.GROUP_BY_DEVICE, _group_by_device)
         patches.callback(self._finish)
 
     def _label_weight(self, tensor: torch.Tensor) -> None:
@@ -89,11 +90,11 @@ class TrainingWatcher:
                     tensor.grad, tensor.data = None, originals[name]
 
     def _backward(self, run: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+        if internals.is_key_excluded(internals.PYTHON_KEY):
             return run(roots, *args, **kwargs)  # inside a fused kernel
         tracer = self._tracer
         outer, tracer.phase = tracer.phase, "backward"
-        call = Call([root for root in tensors_in(roots) if on_gpu(root)])
+        call = TorchCall([root for root in tensors_in(roots) if on_gpu(root)])
         try:
             with self._mode.resumed():
                 return self._mode.run(call, run, roots, *args, **kwargs)
@@ -112,7 +113,7 @@ class TrainingWatcher:
 
             return call
 
-        if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+        if internals.is_key_excluded(internals.PYTHON_KEY):
             push(pack, unpack)  # inside a fused kernel
         else:
             push(resumed(pack), resumed(unpack))
@@ -143,7 +144,7 @@ class TrainingWatcher:
 
 
 def _own_tensors(module: Any) -> dict[str, torch.Tensor]:
-    tensors = {**module._parameters, **module._buffers}
+    tensors = {**internals.parameters_of(module), **internals.buffers_of(module)}
     return {
         name: tensor
         for name, tensor in tensors.items()

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ai_foundations.virtual.patching import Patches
-from ai_foundations.virtual.sandbox.sandbox import Sandbox, remove_tree
+from ai_foundations.virtual.sandbox.sandbox import DryRunSandbox, remove_tree
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="The project has symbolic links")
 
@@ -43,7 +43,7 @@ def everything(folder):
 def sandboxed(caches=()):
     scratch = os.path.realpath(tempfile.mkdtemp())
     Path(scratch, "t").mkdir()
-    sandbox = Sandbox(scratch, f"{scratch}/t", [*map(str, caches)])
+    sandbox = DryRunSandbox(scratch, f"{scratch}/t", [*map(str, caches)])
     try:
         with Patches() as patches:
             sandbox.install(patches)

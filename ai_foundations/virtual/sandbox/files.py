@@ -21,7 +21,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from ai_foundations.virtual.patching import Patches
-from ai_foundations.virtual.sandbox.overlay import Overlay, Place, error, real
+from ai_foundations.virtual.sandbox.overlay import Location, Overlay, error, real
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _FLAGS = {
@@ -87,7 +87,7 @@ def _errors_name(path: Any) -> Iterator[None]:
         raise
 
 
-class _Entry:
+class _DirEntry:
     """`os.DirEntry`, for a folder that has changes."""
 
     def __init__(self, name: Any, path: Any, absolute: str) -> None:
@@ -115,16 +115,16 @@ class _Entry:
         return os.path.isfile(self._absolute) and (follow_symlinks or not self.is_symlink())
 
 
-class _Entries(Iterator[_Entry]):
+class _DirEntries(Iterator[_DirEntry]):
     """What `os.scandir` returns."""
 
-    def __init__(self, entries: list[_Entry]) -> None:
+    def __init__(self, entries: list[_DirEntry]) -> None:
         self._entries = iter(entries)
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> _DirEntry:
         return next(self._entries)
 
-    def __enter__(self) -> "_Entries":
+    def __enter__(self) -> "_DirEntries":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -231,7 +231,7 @@ class Files:
             if not (self._overlay.is_direct(place) or (is_stream and event == "open")):
                 raise PermissionError(errno.EACCES, "A virtual GPU changes no real file", path)
 
-    def _find(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> Place:
+    def _find(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> Location:
         if isinstance(path, int):
             return self._overlay.find(self._overlay.shown_as(path_of_descriptor(path)))
         name = os.fsdecode(path)
@@ -320,9 +320,9 @@ class Files:
         prefix = "" if isinstance(path, int) else os.fspath(path)
         if folder.is_real and not folder.upper_mode and prefix == folder.path:
             return function(path)
-        return _Entries(
+        return _DirEntries(
             [
-                _Entry(
+                _DirEntry(
                     name, os.path.join(prefix, name), os.path.join(folder.path, os.fsdecode(name))
                 )
                 for name in self.listdir(function, path)

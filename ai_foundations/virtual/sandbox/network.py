@@ -47,7 +47,7 @@ class _Nowhere:
         pass
 
 
-class Network:
+class NetworkGuard:
     def __init__(self, held_back: Callable[[str], None]) -> None:
         self._held_back = held_back
         self._allowed: WeakSet[Any] = WeakSet()  # in the middle of a download, or within Python

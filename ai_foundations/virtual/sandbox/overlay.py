@@ -67,7 +67,7 @@ def _marker(upper: str) -> str:
     return join(folder, MARKERS, name)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where one name of the view is stored."""
 
     path: str  # as the script sees it, absolute and without links
@@ -91,7 +91,7 @@ class Place(NamedTuple):
         return self.lower == self.path and (real_folder or not self.upper_mode)
 
 
-def _differs(place: Place) -> bool:
+def _differs(place: Location) -> bool:
     """False for a file that was made and deleted, or opened for writing and left alone."""
     if not (
         place.upper_mode and place.upper_mode == place.lower_mode and place.lower == place.path
@@ -129,11 +129,11 @@ class Overlay:
         drive, _, rest = stored[len(self.upper) + 1 :].partition(os.sep)
         return drive.removeprefix("_").replace("%", os.sep).replace("=", ":") + os.sep + rest
 
-    def _root(self, drive: str) -> Place:
+    def _root(self, drive: str) -> Location:
         upper = join(self.upper, "_" + drive.replace(os.sep, "%").replace(":", "="))
-        return Place(drive + os.sep, upper, drive + os.sep, mode_of(upper), stat.S_IFDIR)
+        return Location(drive + os.sep, upper, drive + os.sep, mode_of(upper), stat.S_IFDIR)
 
-    def child(self, folder: Place, name: str) -> Place:
+    def child(self, folder: Location, name: str) -> Location:
         path, upper = folder.path.rstrip(os.sep) + os.sep + name, folder.upper + os.sep + name
         lower = folder.lower.rstrip(os.sep) + os.sep + name if folder.lower else None
         upper_mode = 0
@@ -142,9 +142,9 @@ class Overlay:
             if real.access(marker := f"{folder.upper}{os.sep}{MARKERS}{os.sep}{name}", os.F_OK):
                 with FileIO(marker) as file:
                     lower = os.fsdecode(file.readall()) or None
-        return Place(path, upper, lower, upper_mode, mode_of(lower))
+        return Location(path, upper, lower, upper_mode, mode_of(lower))
 
-    def find(self, path: str, follow: bool = True) -> Place:
+    def find(self, path: str, follow: bool = True) -> Location:
         """Walks the path as the system would. Its last name need not exist."""
         if os.name == "nt":
             path = os.path.abspath(path).removeprefix("\\\\?\\")
@@ -152,7 +152,7 @@ class Overlay:
             path = join(self.shown_as(real.getcwd()), path)
         for _ in range(_MAX_LINKS):
             if _is_device(path) and os.pardir not in path:
-                return Place(path, "", path, 0, mode_of(path))
+                return Location(path, "", path, 0, mode_of(path))
             drive, rest = os.path.splitdrive(path)
             trail = [self._root(drive)]
             names = [name for name in rest.split(os.sep) if name not in ("", os.curdir)]
@@ -182,10 +182,10 @@ class Overlay:
         in_cache = any(is_inside(path, folder) for folder in self._caches)
         return (in_cache and called_through(_DOWNLOADERS)) or self._is_over()
 
-    def is_direct(self, place: Place) -> bool:
+    def is_direct(self, place: Location) -> bool:
         return place.is_real and self.may_change(place.path)
 
-    def to_read(self, place: Place) -> str:
+    def to_read(self, place: Location) -> str:
         """The real path with the contents. Nothing is there if the view has no such file."""
         if place.is_real:
             return place.path
@@ -195,13 +195,13 @@ class Overlay:
             return place.lower
         return place.upper
 
-    def to_create(self, place: Place) -> str:
+    def to_create(self, place: Location) -> str:
         """The real path at which to make a new file, folder or link."""
         if place.mode:
             raise error(errno.EEXIST, place.path)
         return self.to_write(place)
 
-    def to_write(self, place: Place, keep_contents: bool = True) -> str:
+    def to_write(self, place: Location, keep_contents: bool = True) -> str:
         """A real path that is safe to change. An existing file is copied there first."""
         is_stream = stat.S_ISFIFO(place.mode) or stat.S_ISCHR(place.mode)
         if self.is_direct(place) or (is_stream and place.is_real):
@@ -230,14 +230,14 @@ class Overlay:
         else:
             real.replace(copy, upper)
 
-    def _set_lower(self, place: Place, lower: str | None) -> None:
+    def _set_lower(self, place: Location, lower: str | None) -> None:
         self._changed_a_library |= is_installed(place.path)
         if lower or place.lower_mode:
             _make_folders(dirname(marker := _marker(place.upper)))
             with FileIO(marker, "w") as file:
                 file.write(os.fsencode(lower or ""))
 
-    def names(self, folder: Place) -> list[str]:
+    def names(self, folder: Location) -> list[str]:
         if not folder.is_folder:
             raise error(errno.ENOTDIR if folder.mode else errno.ENOENT, folder.path)
         names = real.listdir(folder.lower) if stat.S_ISDIR(folder.lower_mode) else []
@@ -247,14 +247,14 @@ class Overlay:
         kept = [name for name in names if name not in changed]
         return kept + [name for name in sorted(changed) if self.child(folder, name).mode]
 
-    def _changed_names(self, folder: Place) -> set[str]:
+    def _changed_names(self, folder: Location) -> set[str]:
         names = set(real.listdir(folder.upper))
         if MARKERS in names:
             names.remove(MARKERS)
             names.update(real.listdir(join(folder.upper, MARKERS)))
         return names
 
-    def remove(self, place: Place) -> None:
+    def remove(self, place: Location) -> None:
         """Of a file, a link or an empty folder."""
         if not place.mode:
             raise error(errno.ENOENT, place.path)
@@ -272,7 +272,7 @@ class Overlay:
                 real.rmdir(markers)
             delete(place.upper)
 
-    def rename(self, source: Place, target: Place) -> None:
+    def rename(self, source: Location, target: Location) -> None:
         if not source.mode:
             raise error(errno.ENOENT, source.path)
         if source.path == target.path:
@@ -298,7 +298,7 @@ class Overlay:
             real.unlink(target.upper)
         self._set_lower(source, None)
 
-    def _move_by_copy(self, source: Place, target: Place) -> None:
+    def _move_by_copy(self, source: Location, target: Location) -> None:
         """Into or out of a folder that is really written to. These calls go through the view."""
         if source.is_folder:
             shutil.copytree(source.path, target.path, symlinks=True)
@@ -309,7 +309,7 @@ class Overlay:
         shutil.copy2(source.path, target.path, follow_symlinks=False)
         self.remove(source)
 
-    def changes(self) -> Iterator[Place]:
+    def changes(self) -> Iterator[Location]:
         """Each name that was made, changed or deleted. A new folder counts as one."""
         drives = real.listdir(self.upper) if mode_of(self.upper) else []
         folders = [self.find(self.shown_as(join(self.upper, drive))) for drive in drives]

@@ -16,8 +16,8 @@ from typing import Any, ClassVar
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.sandbox.files import Files
 from ai_foundations.virtual.sandbox.native import patch_native_libraries
-from ai_foundations.virtual.sandbox.network import Network
-from ai_foundations.virtual.sandbox.overlay import MARKERS, Overlay, Place, is_inside, mode_of
+from ai_foundations.virtual.sandbox.network import NetworkGuard
+from ai_foundations.virtual.sandbox.overlay import MARKERS, Location, Overlay, is_inside, mode_of
 from ai_foundations.virtual.sandbox.programs import Programs
 from ai_foundations.virtual.sandbox.services import Services
 from ai_foundations.virtual.sandbox.system import forbid_writes
@@ -80,13 +80,13 @@ def remove_tree(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-class Sandbox:
+class DryRunSandbox:
     """All of its state is in `scratch`, so worker processes share it.
 
     `block_pid` is the process with the `with virtual_gpu(...)` block, and None in a dry run.
     """
 
-    current: ClassVar["Sandbox | None"] = None
+    current: ClassVar["DryRunSandbox | None"] = None
 
     def __init__(
         self, scratch: str, temporary: str, caches: list[str], block_pid: int | None = None
@@ -114,7 +114,7 @@ class Sandbox:
 
     def install(self, patches: Patches) -> None:
         tempfile.gettempdir()  # it finds the folder by writing there, and remembers it
-        patches.set(Sandbox, "current", self)
+        patches.set(DryRunSandbox, "current", self)
         Files(self.overlay, self._temporary).install(patches)
         patch_native_libraries(patches, self.overlay)
         join = python_code(__name__, f"join({tempfile.gettempdir()!a}, *{self._arguments!a})")
@@ -123,7 +123,7 @@ class Sandbox:
         services.stop_uploads()
         if self._block_pid is None:
             services.stop_trackers()
-            Network(partial(self._hold, "uploads")).install(patches)
+            NetworkGuard(partial(self._hold, "uploads")).install(patches)
             patches.set_environment(TMPDIR=self._temporary)  # for compiled libraries
         patches.replace_imported_names()
 
@@ -141,7 +141,7 @@ class Sandbox:
             if (log := self._scratch / kind).exists()
         }
 
-    def file_note(self, places: Iterable[Place]) -> dict[str, str]:
+    def file_note(self, places: Iterable[Location]) -> dict[str, str]:
         paths = [Path(place.path) for place in places if "__pycache__" not in place.path]
         paths.sort(key=lambda path: not path.is_relative_to(self._start))
         names = _listed(
@@ -155,7 +155,7 @@ class Sandbox:
 def join(system_temporary: str, *arguments: Any) -> None:
     """Puts a worker process into the sandbox."""
     tempfile.tempdir = system_temporary
-    Sandbox(*arguments).install(Patches())
+    DryRunSandbox(*arguments).install(Patches())
 
 
 def _keep(stored: Path, path: Path, is_made_up: Callable[[Path], bool]) -> bool:
@@ -180,11 +180,11 @@ def keeping_existing_files(
     notes: dict[str, str], is_made_up: Callable[[Path], bool]
 ) -> Iterator[None]:
     """The sandbox of a `with` block. Its new files are kept, except for made-up checkpoints."""
-    if Sandbox.current:  # that of a dry run, which keeps nothing
+    if DryRunSandbox.current:  # that of a dry run, which keeps nothing
         yield
         return
     scratch, temporary = (os.path.realpath(tempfile.mkdtemp()) for _ in range(2))
-    sandbox = Sandbox(scratch, temporary, library_caches(), os.getpid())
+    sandbox = DryRunSandbox(scratch, temporary, library_caches(), os.getpid())
     try:
         with Patches() as patches:
             sandbox.install(patches)

@@ -1,13 +1,12 @@
 """Patches the parts of PyTorch outside `torch.cuda` that need a GPU, such as pinned memory."""
 
-import sys
 import threading
 from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
+from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.cuda_api import refuses
 from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.patching import Patches
@@ -28,7 +27,7 @@ def _pin_memory(tensor: torch.Tensor, device: Any = None) -> torch.Tensor:
 
 def _address(data_ptr: Any, storage: Any) -> Any:
     tag = storage.__dict__.get("virtual")
-    return storage._cdata if tag and tag.values is Values.NONE else data_ptr(storage)
+    return internals.storage_id(storage) if tag and tag.values is Values.NONE else data_ptr(storage)
 
 
 def _truncated_normal(fill: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -56,24 +55,26 @@ def _start_thread(ledger: GpuLedger, start: Any, thread: threading.Thread) -> No
 
 
 def _on_one_gpu(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(CUDA), (args, kwargs))
+    args, kwargs = internals.tree_map_only(
+        torch.Tensor, lambda tensor: tensor.to(CUDA), (args, kwargs)
+    )
     return wrapper.module(*args, **kwargs)
 
 
-def patch_rest_of_torch(patches: Patches, tracer: Tracer) -> None:
+def patch_torch(patches: Patches, tracer: Tracer) -> None:
     ledger = tracer.ledger
     # On the class, because a DataLoader pins its batches in a thread of its own.
     patches.set(torch.Tensor, "pin_memory", _pin_memory)
     patches.set(torch.Tensor, "is_pinned", lambda tensor, device=None: tag_of(tensor).pinned)
     patches.wrap(torch.UntypedStorage, "data_ptr", _address)
-    patches.wrap(torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal)
+    patches.wrap(*internals.TRUNCATED_NORMAL, _truncated_normal)
     patches.set(torch, "compile", lambda *args, **kwargs: _uncompiled(ledger, *args, **kwargs))
     patches.set(torch.nn.RNNBase, "flatten_parameters", lambda module: None)
     patches.set(torch.nn.DataParallel, "forward", _on_one_gpu)
-    patches.set(sys.modules["torch.nn.parallel.data_parallel"], "_check_balance", lambda ids: None)
+    patches.set(*internals.CHECK_GPU_BALANCE, lambda ids: None)
     patches.wrap(threading.Thread, "start", partial(_start_thread, ledger))
     if not tracer.values:  # placeholders are no probabilities
-        patches.set(torch.distributions.Distribution, "_validate_args", False)
+        patches.set(*internals.VALIDATE_DISTRIBUTIONS, False)
     if torch.distributed.is_available():
         refusal = refuses("a job on several GPUs", "Use `estimate` with `gpus` and `zero`.")
         patches.set(torch.distributed, "init_process_group", refusal)
