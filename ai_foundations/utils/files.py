@@ -13,14 +13,24 @@ def decode_as(data: bytes, legacy: str) -> tuple[str, str]:
 
     That is UTF-8, UTF-16 or UTF-32 if the bytes are valid in it, and otherwise `legacy`.
     """
-    import logging
+    text, encoding = _plain_utf8(data) or _any_encoding(data, legacy)
+    return re.sub(r"\r\n?", "\n", text), encoding
 
-    from bs4 import UnicodeDammit  # slow to import
 
-    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns about an empty file
+def _plain_utf8(data: bytes) -> tuple[str, str] | None:
+    """Nearly every file is this, and reading it takes far less time than importing the library."""
+    try:
+        return None if b"\0" in data else (data.decode("utf-8-sig"), "utf-8")  # UTF-16 has zeros
+    except UnicodeDecodeError:
+        return None
+
+
+def _any_encoding(data: bytes, legacy: str) -> tuple[str, str]:
+    from bs4 import UnicodeDammit
+
     # Latin-1 takes any bytes, so no statistical detector is asked. They misread short lists.
     read = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), legacy, "latin-1"])
-    return re.sub(r"\r\n?", "\n", read.unicode_markup or ""), read.original_encoding or "utf-8"
+    return read.unicode_markup or "", read.original_encoding or "utf-8"
 
 
 def decode(data: bytes) -> str:
@@ -30,10 +40,7 @@ def decode(data: bytes) -> str:
 
 def read_text(path: Path, limit: int) -> str:
     """The text of a user's file, which may hold at most `limit` bytes."""
-    data = read_bytes(path, limit)
-    if path.suffix == ".json":  # always Unicode, so this is how `json.loads` reads it too
-        return data.decode(json.detect_encoding(data), errors="replace")
-    return decode(data)
+    return decode(read_bytes(path, limit))
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

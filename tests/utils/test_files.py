@@ -38,11 +38,14 @@ def test_a_json_file_gives_its_sizes_however_it_was_saved(encoding, tmp_path):
     assert json.loads(read_text(path, 100))["n"] == 2
 
 
-def test_a_json_file_is_read_without_the_decoding_library(tmp_path):
-    (tmp_path / "config.json").write_text('{"by": "Zoë"}', encoding="utf-8")
+def test_plain_utf8_of_any_kind_is_read_without_the_decoding_library(tmp_path):
+    for name in ("config.json", "train.log", "lab.ipynb", "class.csv"):
+        (tmp_path / name).write_text('{"by": "Zoë"}', encoding="utf-8")
+    (tmp_path / "from_excel.csv").write_text("Zoë", encoding="utf-8-sig")
     code = (
         "import pathlib, sys; from ai_foundations.utils.files import read_text;"
-        "read_text(pathlib.Path('config.json'), 100); sys.exit('bs4' in sys.modules)"
+        "assert all('Zo\\xeb' in read_text(path, 100) for path in pathlib.Path().iterdir());"
+        "sys.exit('bs4' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
