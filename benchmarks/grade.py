@@ -22,7 +22,7 @@ from typing import NamedTuple
 from ai_foundations.course import find_lab
 from ai_foundations.course.content import answers_of
 from ai_foundations.grading.sandbox.pool import cores
-from ai_foundations.utils.programs import put_scripts_on_path
+from ai_foundations.utils.interpreter import put_scripts_on_path
 
 LAB = find_lab(1)
 NOTEBOOK = Path(LAB.stem, f"{LAB.stem}.ipynb")

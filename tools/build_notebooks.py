@@ -22,6 +22,7 @@ from ai_foundations.course.cells import (
     folded,
     notebook,
     set_nbgrader_metadata,
+    your_turn_cell,
 )
 from ai_foundations.course.content import (
     CONTENT,
@@ -32,9 +33,8 @@ from ai_foundations.course.content import (
     reference_answers,
     solutions_source,
 )
-from ai_foundations.course.editions import stamp_edition
+from ai_foundations.course.export import stamp_edition
 from ai_foundations.course.install_cell import install_cell
-from ai_foundations.course.lesson_cells import your_turn_cell
 from ai_foundations.feedback import Lab
 from ai_foundations.utils.files import write_atomically
 from ai_foundations.utils.notebooks import notebook_text

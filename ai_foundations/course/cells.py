@@ -7,6 +7,7 @@ from typing import Any
 from nbformat import NotebookNode, from_dict
 
 from ai_foundations.course.content import KEY
+from ai_foundations.display.markup import colour
 from ai_foundations.utils.tracebacks import FOLDED
 
 FORMAT = 1
@@ -36,6 +37,16 @@ def read_only(text_cell: NotebookNode) -> NotebookNode:
     """The cell, kept from turning into its source at a double click."""
     text_cell.metadata["editable"] = False
     return text_cell
+
+
+def your_turn_cell(exercise: str, which: str) -> NotebookNode:
+    """The label above a cell that the learner writes."""
+    style = f"border-bottom:3px solid {colour('warning')};padding-bottom:2px"
+    text = (
+        f'<div style="{style}">✏️ <b>Your turn</b> ({which}). '
+        "Complete the next cell and run it. Then run the check under it.</div>"
+    )
+    return read_only(cell("markdown", text, f"turn-{exercise}"))
 
 
 def set_nbgrader_metadata(

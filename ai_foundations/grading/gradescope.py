@@ -16,7 +16,6 @@ from typing import Any
 import msgspec
 
 from ai_foundations.course import find_lab
-from ai_foundations.course.bundle import package_zip
 from ai_foundations.grading.marking import (
     Assignment,
     GradedCell,
@@ -75,6 +74,9 @@ def autograder_zip(assignment: Assignment, seed: str | None = None) -> bytes:
 
     The instructor's notebook is left out. Their files in `content/` go in, to mark by.
     """
+    # That file imports nbformat, which the autograder's container does not have.
+    from ai_foundations.course.install_cell import package_zip
+
     refuse_edited_solutions(assignment)
     settings = _AutograderSettings(
         assignment.lab.number,

@@ -17,7 +17,7 @@ from ai_foundations.course.cells import START_PAGE
 from ai_foundations.server.folder import Folder
 from ai_foundations.utils import tracebacks
 from ai_foundations.utils.errors import InputError
-from ai_foundations.utils.programs import put_scripts_on_path
+from ai_foundations.utils.interpreter import put_scripts_on_path
 
 _LOOPBACK = "127.0.0.1"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"

@@ -8,8 +8,7 @@ from nbformat import NotebookNode
 from ai_foundations import __version__
 from ai_foundations.course.cells import EXPLORER_PAGE
 from ai_foundations.course.content import KEY, all_labs
-from ai_foundations.course.editions import edition_of
-from ai_foundations.course.export import lab_notebook, require_folder
+from ai_foundations.course.export import edition_of, lab_notebook, require_folder
 from ai_foundations.course.start_page import Copy, explorer_page, write_start_page
 from ai_foundations.feedback import Lab
 from ai_foundations.feedback.progress import Progress

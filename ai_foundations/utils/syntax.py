@@ -1,12 +1,5 @@
 """Parses Python source safely from any thread."""
 
-import ast
-from threading import RLock
+from ai_foundations.utils.interpreter import parse_python
 
-_PARSING = RLock()
-
-
-def parse_python(source: str) -> ast.Module:
-    """As `ast.parse`, which in some releases of Python 3.11 fails if two threads are inside it."""
-    with _PARSING:
-        return ast.parse(source)
+__all__ = ["parse_python"]

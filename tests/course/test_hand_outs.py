@@ -10,8 +10,8 @@ import zipfile
 import pytest
 
 from ai_foundations.course import all_labs
-from ai_foundations.course.bundle import package_zip
 from ai_foundations.course.content import answers_of
+from ai_foundations.course.install_cell import package_zip
 from ai_foundations.feedback import PlanExercise
 
 CHECK_ALL = """

@@ -14,7 +14,7 @@ from ai_foundations.grading.marking.run_log import RunLog
 from ai_foundations.grading.results import Mark
 from ai_foundations.grading.running.notebook import CodeCell
 from ai_foundations.grading.running.run import NotebookRun
-from ai_foundations.utils.syntax import parse_python
+from ai_foundations.utils.interpreter import parse_python
 
 _MOST_KEPT = 5000
 # Kept between gradings, because a learner's progress is worked out again at each save.

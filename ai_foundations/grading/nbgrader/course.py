@@ -12,8 +12,14 @@ from ai_foundations.course import all_labs
 from ai_foundations.course.answers import BEGIN, END, Answer
 from ai_foundations.course.cells import NEXT_CELL, role_of, set_nbgrader_metadata
 from ai_foundations.course.content import KEY, answers_of
-from ai_foundations.course.copies import Copied, copy_labs, labs_to_write, saved_labs
-from ai_foundations.course.export import lab_notebook, replace_dead_links
+from ai_foundations.course.export import (
+    Copied,
+    copy_labs,
+    lab_notebook,
+    labs_to_write,
+    replace_dead_links,
+    saved_labs,
+)
 from ai_foundations.course.install_cell import install_options
 from ai_foundations.feedback import Lab
 from ai_foundations.grading.nbgrader.configuration import (

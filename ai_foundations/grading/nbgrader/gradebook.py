@@ -32,8 +32,8 @@ from ai_foundations.grading.results import Doubt, Mark, MarkedOn, Result
 from ai_foundations.grading.submissions import Submission
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import write_atomically
+from ai_foundations.utils.interpreter import put_scripts_on_path
 from ai_foundations.utils.notebooks import read_notebook
-from ai_foundations.utils.programs import put_scripts_on_path
 
 _NO_RESPONSE = "No response."  # nbgrader's comment on an answer that is as it was handed out
 # In the metadata of a notebook in `autograded/`: the digest of the file that it shows, and each
@@ -56,7 +56,7 @@ class Gradebook:
             raise InputError(
                 "--course needs nbgrader. Install it with `pip install nbgrader`."
             ) from error
-        from ai_foundations.course.editions import has_newer_edition  # which imports nbformat
+        from ai_foundations.course.export import has_newer_edition  # which imports nbformat
 
         put_scripts_on_path()  # nbgrader runs `alembic` by name
         self.seed, self.configuration = course_seed(folder), Configuration(folder.resolve())

@@ -13,6 +13,7 @@ from ai_foundations.course.cells import (
     notebook,
     role_of,
     set_nbgrader_metadata,
+    your_turn_cell,
 )
 from ai_foundations.course.content import (
     answers_of,
@@ -24,7 +25,6 @@ from ai_foundations.course.content import (
     source_of,
 )
 from ai_foundations.course.install_cell import install_cell
-from ai_foundations.course.lesson_cells import your_turn_cell
 from ai_foundations.feedback import CourseError, FunctionExercise, Lab
 from ai_foundations.feedback.exercises import Exercise, SingleAnswerExercise
 from ai_foundations.feedback.observing.program import TOO_LONG

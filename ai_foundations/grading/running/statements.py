@@ -15,7 +15,7 @@ from functools import lru_cache
 from types import CodeType
 
 from ai_foundations.grading.running.shell import get_shell
-from ai_foundations.utils.syntax import parse_python
+from ai_foundations.utils.interpreter import parse_python
 
 ANY_NAME = "*"
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ai_foundations.utils.programs import put_scripts_on_path
+from ai_foundations.utils.interpreter import put_scripts_on_path
 
 
 def _main(course, arguments, variables, logs):

@@ -1,7 +1,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from ai_foundations.utils.syntax import parse_python
+from ai_foundations.utils.interpreter import parse_python
 
 
 class Garbage:
