@@ -145,8 +145,8 @@ def _card(ledger: GpuLedger, gpus: int) -> dict[str, Any]:
         total_memory=card.capacity_bytes,
         major=major,
         minor=minor,
+        multi_processor_count=card.multiprocessors,
         # A GPU's speed is not known here. To transformers, a bandwidth of 0 means that.
-        multi_processor_count=None,
         memory_clock_rate=0,
         memory_bus_width=0,
     )

@@ -89,7 +89,7 @@ class DeviceMode(TorchFunctionMode):
         if torch.nn.parameter.is_lazy(tensor):
             tensor = tensor.data
         if on_gpu(tensor) == to_gpu:
-            return self.run(TorchCall([tensor]), tensor.to, **options)  # type: ignore[no-any-return]
+            return self.run(TorchCall([tensor]), Tensor.to, tensor, **options)  # type: ignore[no-any-return]
         return _Move.apply(tensor, self, to_gpu, {**options, "copy": True})  # type: ignore[no-any-return]
 
 
@@ -99,7 +99,7 @@ class _Move(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, mode: DeviceMode, to_gpu: bool, options: Any) -> Any:
         ctx.back = mode, not to_gpu, tensor.dtype
-        return mode.run(TorchCall((), to_gpu), tensor.to, device=CPU, **options)
+        return mode.run(TorchCall((), to_gpu), Tensor.to, tensor, device=CPU, **options)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
@@ -304,6 +304,14 @@ def _deepcopy(mode: DeviceMode, func: Any, tensor: Tensor, memo: dict[int, Any])
     if tag.allocation:
         label(copied, tag.allocation.kind)
     return copied
+
+
+@_handles(Tensor.data.__set__)  # type: ignore[attr-defined]
+def _set_data(mode: DeviceMode, func: Any, tensor: Tensor, data: Tensor) -> None:
+    """Libraries cast a weight in this way, and it is still a weight."""
+    func(tensor, data)
+    if isinstance(tensor, torch.nn.Parameter):
+        label(tensor, "weights")
 
 
 @_handles(Tensor.data_ptr)

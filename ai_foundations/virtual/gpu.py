@@ -134,6 +134,11 @@ class VirtualGpu(Reported):
         return self._ledger.offloaded_bytes
 
     @property
+    def sent_bytes(self) -> int:
+        """Sent to the job's other GPUs, with each collective going round a ring."""
+        return self._ledger.sent_bytes
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Each approximation that this run needed."""
         return tuple(self._ledger.notes.values())

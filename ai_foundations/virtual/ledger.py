@@ -20,7 +20,7 @@ from ai_foundations.gpu.allocator_settings import parse_settings
 from ai_foundations.gpu.components import Component
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.room import Room
-from ai_foundations.gpu.verdict import GpuVerdict
+from ai_foundations.gpu.verdict import NCCL_BYTES, GpuVerdict
 from ai_foundations.gpu.workspaces import CUBLAS
 from ai_foundations.virtual.source import Line
 
@@ -107,6 +107,7 @@ class GpuLedger:
         self.card = card
         self.allocator = CachingAllocator(card.capacity_bytes - card.context_bytes)
         self.open = True
+        self.gpus = 1  # in the job. This one stands for them all.
         self.allocated_bytes = self.requested_bytes = self.tensor_bytes = 0
         self.notes: dict[str, str] = {}  # by topic, so that each is said once
         self.failure: Failure | None = None
@@ -128,7 +129,7 @@ class GpuLedger:
         for number, allocation in enumerate(self._live):
             allocation.number = number
         self._allocations = len(self._live)
-        self.flops = self.cpu_flops = self.offloaded_bytes = 0
+        self.flops = self.cpu_flops = self.offloaded_bytes = self.sent_bytes = 0
         self.steps: list[OptimizerStep] = []
         self._after_steps: list[tuple[Counter[Line], Counter[Line]]] = []  # tensors, bytes
         self._peak_serial = self._serial
@@ -209,7 +210,8 @@ class GpuLedger:
             return GpuVerdict(card, peak, room, ran_out_at=max(asked, usable + 1))
         # Short of room, PyTorch picks a kernel of cuDNN's that needs less, so the run goes on.
         cudnn = min(self._peak_with_cudnn_bytes - peak, usable - self.peak_reserved_bytes)
-        return GpuVerdict(card, peak, room, {"cuDNN": max(0, cudnn)})
+        nccl = NCCL_BYTES if self.gpus > 1 else 0
+        return GpuVerdict(card, peak, room, {"cuDNN": max(0, cudnn), "NCCL": nccl})
 
     def free(self, allocation: GpuAllocation) -> None:
         if not self.open or allocation.block is None:

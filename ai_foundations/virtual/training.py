@@ -86,7 +86,8 @@ class TrainingWatcher:
             _label_state(self._stepping)
         for module, originals in self._originals.items():
             for name, tensor in _own_tensors(module).items():
-                if name in originals and tag_of(tensor).values is not Values.REAL:
+                is_whole = type(tensor.data) is torch.Tensor  # and not one GPU's shard
+                if name in originals and is_whole and tag_of(tensor).values is not Values.REAL:
                     tensor.grad, tensor.data = None, originals[name]
 
     def _backward(self, run: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:

@@ -158,3 +158,10 @@ def test_a_convolutional_network_has_the_peak_of_a_real_run():
     from benchmarks.virtual_scripts import error_of, resnet
 
     assert error_of(resnet) < 0.03
+
+
+def test_a_weight_that_is_cast_through_its_data_is_still_a_weight():
+    with virtual_gpu("T4") as gpu:
+        weight = torch.nn.Linear(1024, 1024, bias=False, dtype=torch.half).cuda().weight
+        weight.data = weight.data.float()
+    assert gpu.peak_by_kind == {"weights": 6 * 1024**2}
