@@ -34,8 +34,10 @@ KV_CACHE = COMPONENT_COLOURS["kv_cache"]
 TEMPORARY = COMPONENT_COLOURS["temporary"]
 INPUTS = COMPONENT_COLOURS["inputs"]
 
-# For lines and text on the bare page: its contrast is over 4:1 on both white and #111.
-GREY = "#727985"
+# No one colour of text stands out on both a light and a dark page, so a drawing has its own sheet.
+SHEET = "#F1F3F6"
+INK = "#0B0D10"
+GREY = "#646B78"  # for lines
 # For things that are no component of memory.
 SLATE = "#465063"
 PAPER = "#D3D8E0"
@@ -47,9 +49,7 @@ _DASHES = (0, (3, 2.5))
 
 def _ink_on(fill: str | None) -> str:
     """The colour of text that is easiest to read on this fill."""
-    if fill is None:
-        return GREY
-    return "#FFFFFF" if fill in (WEIGHTS, INPUTS, SLATE, VIOLET) else "#0B0D10"
+    return "#FFFFFF" if fill in (WEIGHTS, INPUTS, SLATE, VIOLET) else INK
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Canvas:
         box = Box(x, y, width, height)
         if fill is None:  # a little smaller, so that the dashes of neighbours stay apart
             self._rectangle(Box(x + 1, y + 1, width - 2, height - 2), radius, dashed=True)
-        else:  # black needs an outline on a dark page
+        else:
             self._rectangle(box, radius, fill, outlined=False)
         middle_x, middle_y = box.centre
         self.text(

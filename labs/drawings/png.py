@@ -1,25 +1,27 @@
-"""Turns a drawing into a small, transparent PNG that carries its alt text."""
+"""Turns a drawing into a small PNG that carries its alt text."""
 
 import io
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
-from labs.drawings.kit import DPI, Canvas
+from labs.drawings.kit import DPI, SHEET, Canvas
 
 SCALE = 2  # pixels in the file for each CSS pixel on the page
 # Averaging hard edges from a larger picture leaves few shades, which compress well.
 SUPERSAMPLING = 2
+MARGIN = 10  # CSS pixels of sheet around the drawing
 
 
 def write_png(drawing: Callable[[], Canvas], folder: Path) -> Path:
     """Writes NAME.png, with the function's docstring as its `Description`. Returns the path."""
     large = io.BytesIO()
-    drawing().figure.savefig(large, dpi=DPI * SCALE * SUPERSAMPLING, transparent=True)
-    image = _with_palette(Image.open(large).reduce(SUPERSAMPLING))
+    drawing().figure.savefig(large, dpi=DPI * SCALE * SUPERSAMPLING, facecolor=SHEET)
+    sheet = ImageOps.expand(Image.open(large).reduce(SUPERSAMPLING), MARGIN * SCALE, SHEET)
+    image = _with_palette(sheet)
     chunks = PngInfo()
     chunks.add_text("Description", " ".join((drawing.__doc__ or "").split()))
     path = folder / f"{drawing.__name__}.png"

@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 
 from labs.drawings import DRAWINGS
-from labs.drawings.png import write_png
+from labs.drawings.png import MARGIN, write_png
 
 FOLDER = Path(__file__).parents[2] / "labs" / "drawings"
 each_drawing = pytest.mark.parametrize("drawing", DRAWINGS, ids=lambda drawing: drawing.__name__)
@@ -53,11 +53,10 @@ def test_the_picture_carries_the_current_alt_text(drawing):
 
 
 @each_drawing
-def test_the_picture_is_small_and_transparent(drawing):
+def test_the_picture_is_small(drawing):
     assert committed(drawing).stat().st_size < 30_000
     with Image.open(committed(drawing)) as image:
         assert 1300 <= image.width <= 1440
-        assert image.convert("RGBA").getpixel((0, 0))[3] == 0
 
 
 def test_a_written_picture_keeps_the_palettes_exact_colours(tmp_path):
@@ -84,7 +83,8 @@ def test_text_stands_out_from_what_is_behind_it_on_both_pages(drawing):
     for colour in ["white", "#111111"]:
         page = on_page(committed(drawing), colour)
         for text, extent in found:
-            left, bottom, right, top = 2 * extent.extents
+            left, bottom, right, top = 2 * (extent.extents + MARGIN)
             around = page.crop((left - 2, page.height - top, right + 2, page.height - bottom))
             _, behind = max(around.getcolors())
-            assert contrast(to_rgb(text.get_color()), np.divide(behind, 255)) >= 4, (text, colour)
+            ratio = contrast(to_rgb(text.get_color()), np.divide(behind, 255))
+            assert ratio >= 4.5, (text, colour)  # WCAG's least for small text

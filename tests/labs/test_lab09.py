@@ -132,7 +132,7 @@ def test_the_loops_banner_tells_its_three_outcomes_apart():
     assert headlines == [
         "✓ The loop finished",
         "✗ Out of memory: fragmentation",
-        "✗ Out of memory: too large",
+        "✗ Out of memory: the card is full",
     ]
 
 

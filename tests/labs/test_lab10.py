@@ -115,6 +115,14 @@ def test_the_hosting_trial_agrees_with_the_check(trials, copies, gpus, capsys):
     assert credits == 7 * copies * gpus
 
 
+@pytest.mark.parametrize("quantization", [None, "int8", "int4"])
+def test_the_hosting_trial_refuses_the_weights_that_the_check_does(trials, quantization, capsys):
+    plan = answers.hosting_plan | {"quantization": quantization}
+    trials["try_hosting"](plan)
+    is_refused = verdict_on("hosting_plan", plan).cause == "weights too coarse"
+    assert ("cannot pass" in capsys.readouterr().out) == is_refused
+
+
 @pytest.mark.parametrize(
     ("helper", "name"), [("try_t4", "t4_plan"), ("try_cluster", "cluster_plan")]
 )
