@@ -6,7 +6,7 @@ import click
 
 from ai_foundations.cli.workload import GPU_HELP, MODEL_HELP, emit, json_option, workload_options
 from ai_foundations.memory import fit
-from ai_foundations.memory.planning.fit_report import numbered_plans
+from ai_foundations.memory.planning.fitting import numbered_plans
 from ai_foundations.utils.errors import InputError
 
 

@@ -9,7 +9,7 @@ from ai_foundations.display.report import Bullets, Paragraph, Report, Reported, 
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.kernels import Version
 from ai_foundations.memory import Estimate, Workload
-from ai_foundations.memory.estimator.report import assumptions
+from ai_foundations.memory.result import assumptions
 
 
 def _error_text(estimated: int, measured: int) -> str:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ai_foundations.gpu.gpus import DEFAULT_GPU, Gpu, find_gpu
 from ai_foundations.measure.result import Measurement
 from ai_foundations.memory import Estimate, Workload, estimate
-from ai_foundations.memory.estimator.report import assumptions
 from ai_foundations.memory.recordings import Profile
+from ai_foundations.memory.result import assumptions
 from ai_foundations.replay.models import UnknownArchitecture, read_config
 from ai_foundations.replay.models.config import missing_sizes, model_from_config
 from ai_foundations.replay.models.load import ModelSource

@@ -7,15 +7,15 @@ from ai_foundations.gpu.allocator import AllocatorOutOfMemory, CachingAllocator
 from ai_foundations.gpu.gpus import GPUS, Gpu, find_gpu
 from ai_foundations.gpu.kernels import fused_kernels
 from ai_foundations.gpu.verdict import GpuVerdict, Overhead
-from ai_foundations.memory.estimator.estimate import (
+from ai_foundations.memory.estimator import (
     estimate,
     kv_cache_bytes,
     model_state_bytes,
     weight_bytes,
 )
-from ai_foundations.memory.estimator.result import Estimate
+from ai_foundations.memory.result import Estimate
 from ai_foundations.replay.models import PRESETS, Model, load_model, parse_config
-from ai_foundations.replay.tensors.ledger import LiveTensor, Point
+from ai_foundations.replay.tape.ledger import LiveTensor, Point
 from ai_foundations.replay.workload import (
     ATTENTIONS,
     CACHE_DTYPES,
@@ -29,13 +29,13 @@ from ai_foundations.replay.workload import (
 
 if TYPE_CHECKING:
     from ai_foundations.memory import recordings
-    from ai_foundations.memory.estimator.command import command_line
+    from ai_foundations.memory.commands import command_line
     from ai_foundations.memory.oom import OutOfMemory, explain_oom
     from ai_foundations.memory.planning import Fit, Plan, Serving, fit, serve
 
 # Imported on first use, so that `estimate` starts fast.
 _LATER = {
-    "memory.estimator.command": ("command_line",),
+    "memory.commands": ("command_line",),
     "memory.oom": ("OutOfMemory", "explain_oom"),
     "memory.planning": ("Fit", "Plan", "Serving", "fit", "serve"),
 }

@@ -1,1 +1,4 @@
-"""One step of a model, replayed in plain Python, with the size of every tensor."""
+"""One step of a transformer, replayed on tensors that have a shape and no values.
+
+Each folder builds on those before it: `tape`, `network`, `layers`, `models`, `step`.
+"""

@@ -8,7 +8,7 @@ from typing import Any
 
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.verdict import GpuVerdict
-from ai_foundations.memory.estimator.step_verdict import bare_verdict
+from ai_foundations.memory.estimator import bare_verdict
 from ai_foundations.memory.planning.methods import (
     asked_method,
     can_shard,

@@ -18,11 +18,11 @@ from ai_foundations.display.report import (
 )
 from ai_foundations.gpu.gpus import GPUS, Gpu, find_gpu
 from ai_foundations.memory.planning import serving_search, vllm
-from ai_foundations.memory.planning.checkpoint_names import checkpoint_name
 from ai_foundations.memory.planning.serving_search import MAX_TENSOR_PARALLEL, Deployment
 from ai_foundations.memory.planning.vllm import ServerSettings
 from ai_foundations.memory.planning.vllm_memory import cached_layers, paging, replica
 from ai_foundations.replay.models import Model, load_model
+from ai_foundations.replay.models.load import checkpoint_name
 from ai_foundations.replay.step.caveats import missing_sizes_text
 from ai_foundations.replay.workload import Workload, brief, whole_number
 from ai_foundations.utils.errors import InputError, did_you_mean

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ai_foundations.memory.planning import vllm
 from ai_foundations.memory.planning.vllm import ServerSettings
 from ai_foundations.memory.planning.vllm_memory import Replica, replica
-from ai_foundations.replay.models.quantization import ceil_div
+from ai_foundations.replay.network.quantization import ceil_div
 
 MAX_TENSOR_PARALLEL = 64
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ai_foundations.gpu.gpus import AMPERE, Gpu
-from ai_foundations.memory.estimator.command import shell_line
+from ai_foundations.memory.commands import shell_line
 from ai_foundations.replay.models import Model
-from ai_foundations.replay.models.quantization import FORMATS, Quantization
+from ai_foundations.replay.network.quantization import FORMATS, Quantization
 from ai_foundations.replay.workload import Workload
 
 _TURING, _ADA = (7, 5), (8, 9)

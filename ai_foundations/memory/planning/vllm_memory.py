@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from ai_foundations.gpu.gpus import MIB
 from ai_foundations.gpu.verdict import NCCL_BYTES
-from ai_foundations.memory.estimator.estimate import weight_bytes
+from ai_foundations.memory.estimator import weight_bytes
 from ai_foundations.memory.planning.vllm import ServerSettings
-from ai_foundations.replay.models.quantization import ceil_div
-from ai_foundations.replay.step.cache import cache_bytes
+from ai_foundations.replay.network.quantization import cache_bytes, ceil_div
 from ai_foundations.replay.step.sharding import tensor_parallel_share
 
 _OUTSIDE_BYTES = 512 * MIB  # what vLLM's logs count outside PyTorch, on an H100

@@ -5,18 +5,32 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ai_foundations.replay.layers.attention import Attention, GatedAttention, LatentAttention
+from ai_foundations.replay.layers.decoder import Layer
+from ai_foundations.replay.layers.gemma4 import Gemma4Attention, Gemma4Experts, Gemma4Mlp
+from ai_foundations.replay.layers.linear_attention import GatedDeltaNet
+from ai_foundations.replay.layers.mlp import Experts, GatedSharedExperts, Mlp
+from ai_foundations.replay.layers.settings import FULL, LINEAR, SLIDING, Settings, section
 from ai_foundations.replay.models.families import FAMILIES
-from ai_foundations.replay.models.family import Family
-from ai_foundations.replay.models.layers.decoder import Layer
-from ai_foundations.replay.models.layers.experts import Experts
-from ai_foundations.replay.models.layers.gemma4 import PerLayerEmbeddings
-from ai_foundations.replay.models.layers.latent_attention import LatentAttention
-from ai_foundations.replay.models.model import Details, Model
-from ai_foundations.replay.models.quantization import read_quantization
-from ai_foundations.replay.models.settings import FULL, SLIDING, Settings, section
+from ai_foundations.replay.models.model import Model
 from ai_foundations.replay.models.towers import MULTIMODAL, Multimodal, Towers
+from ai_foundations.replay.network.architecture import Details, Family
+from ai_foundations.replay.network.quantization import read_quantization
 from ai_foundations.replay.workload import brief
 from ai_foundations.utils.errors import InputError
+
+_ATTENTIONS: dict[str, type[Attention | LatentAttention]] = {
+    "plain": Attention,
+    "gated": GatedAttention,
+    "gemma4": Gemma4Attention,
+    "latent": LatentAttention,
+}
+_MLPS: dict[str, type[Mlp]] = {"plain": Mlp, "gemma4": Gemma4Mlp}
+_EXPERTS: dict[str, type[Experts]] = {
+    "plain": Experts,
+    "gated shared": GatedSharedExperts,
+    "gemma4": Gemma4Experts,
+}
 
 _TIE = "tie_word_embeddings"
 _INHERITED = (_TIE, "quantization_config")  # by a `text_config` without its own
@@ -116,7 +130,7 @@ def _model(name: str, config: Mapping[str, Any]) -> Model:
     settings = Settings(text, _family(name, text))
     _check_layer_types(name, settings)
     hidden, layers = settings.size("hidden_size"), _layers(settings)
-    attention = settings.family.attention.read(settings, 0)
+    attention = _ATTENTIONS[settings.family.attention].read(settings, 0)
     heads = attention.heads
     multimodal, towers = _multimodal(config), Towers(config, hidden)
     latent = attention if isinstance(attention, LatentAttention) else None
@@ -144,7 +158,7 @@ def _model(name: str, config: Mapping[str, Any]) -> Model:
         missing_sizes=missing_sizes(config, settings.defaulted, settings.family.keys),
     )
     if model.quantization and model.quantization.in_layers:
-        names = [[weight.name for weight in layer.weights(model)] for layer in layers]
+        names = [[weight.name for weight in layer.weights(model.architecture)] for layer in layers]
         return replace(model, quantization=model.quantization.for_layers(names))
     return model
 
@@ -178,7 +192,11 @@ def _family(name: str, config: Mapping[str, Any]) -> Family:
 
 def _check_layer_types(name: str, settings: Settings) -> None:
     family = settings.family
-    known = [FULL, "attention", *family.other_attention, *[SLIDING] * (family.windows != "none")]
+    known = [FULL, "attention"]
+    if family.windows != "none":
+        known.append(SLIDING)
+    if family.has_linear_attention:
+        known.append(LINEAR)
     for layer_type in settings.listed("layer_types"):
         if layer_type not in known:
             raise UnknownLayerType(name, layer_type, settings.config["model_type"])
@@ -186,10 +204,15 @@ def _check_layer_types(name: str, settings: Settings) -> None:
 
 def _layers(settings: Settings) -> tuple[Layer, ...]:
     family, sparse = settings.family, _sparse_layers(settings)
+    attention, mlp, experts = (
+        _ATTENTIONS[family.attention],
+        _MLPS[family.mlp],
+        _EXPERTS[family.experts],
+    )
     return tuple(
         Layer(
-            family.other_attention.get(layer_type, family.attention.read)(settings, index),
-            (family.experts if sparse[index] else family.mlp).read(settings, index),
+            (GatedDeltaNet if layer_type == LINEAR else attention).read(settings, index),
+            (experts if sparse[index] else mlp).read(settings, index),
             sliding=layer_type == SLIDING,
             rotates=settings.rotating_layers[index],
         )
@@ -212,6 +235,7 @@ def _details(settings: Settings, hidden: int, head_dim: int) -> Details:
     is_learned = settings.family.positions == "learned"
     positions = settings.size("max_position_embeddings") + (settings.own("position_offset") or 0)
     is_projected = settings.own("word_embed_proj_dim")
+    has_per_layer = settings.is_on("hidden_size_per_layer_input")
     qkv_bias = settings.is_on("attention_bias", shared=True)
     return Details(
         activation=str(settings.get("hidden_act")).strip().lower()[:40],
@@ -231,7 +255,8 @@ def _details(settings: Settings, hidden: int, head_dim: int) -> Details:
         norm_first=settings.family.layer != "opt" or settings.is_on("do_layer_norm_before"),
         parallel_residual=settings.is_on("use_parallel_residual"),
         clips_qkv=settings.is_on("clip_qkv"),
-        per_layer_embeddings=PerLayerEmbeddings.read(settings),
+        per_layer_width=settings.size("hidden_size_per_layer_input") if has_per_layer else 0,
+        per_layer_vocab_size=settings.size("vocab_size_per_layer_input") if has_per_layer else 0,
     )
 
 

@@ -6,12 +6,7 @@ config.json may leave out, and the way its layers are wired.
 
 from typing import Any
 
-from ai_foundations.replay.models.family import Family, Names
-from ai_foundations.replay.models.layers.experts import GatedSharedExperts
-from ai_foundations.replay.models.layers.gated_attention import GatedAttention
-from ai_foundations.replay.models.layers.gemma4 import Gemma4Attention, Gemma4Experts, Gemma4Mlp
-from ai_foundations.replay.models.layers.latent_attention import LatentAttention
-from ai_foundations.replay.models.layers.linear_attention import GatedDeltaNet
+from ai_foundations.replay.network.architecture import Family, Names
 
 
 def _sizes(*sizes: int | None, **others: Any) -> dict[str, Any]:
@@ -59,9 +54,9 @@ _GEMMA_4 = Family(
     | {"moe_intermediate_size": None},
     keys={"hidden_act": "hidden_activation", "num_experts_per_tok": "top_k_experts"},
     fixed={"mlp_bias": False, "sliding_window_pattern": 6},
-    attention=Gemma4Attention,
-    mlp=Gemma4Mlp,
-    experts=Gemma4Experts,
+    attention="gemma4",
+    mlp="gemma4",
+    experts="gemma4",
     layer="gemma4",
     norm="rms-fp32",
     windows="pattern",
@@ -88,9 +83,9 @@ _SHARED_EXPERT = {"moe_intermediate_size": 512, "shared_expert_intermediate_size
 _QWEN3_5 = Family(
     _sizes(4096, 32, 16, 4, 256, 12288, 248320, 32768, **_LINEAR),
     fixed={"mlp_bias": False},
-    attention=GatedAttention,
-    other_attention={"linear_attention": GatedDeltaNet.read},
-    experts=GatedSharedExperts,
+    attention="gated",
+    has_linear_attention=True,
+    experts="gated shared",
     norm="rms-fp32",
     positions="partial",
     qk_norm="each head",
@@ -305,7 +300,7 @@ FAMILIES = {
         keys={"num_experts": "n_routed_experts"},
         names=_QWEN_EXPERTS,
         fixed=_FULL_HEADS,
-        attention=LatentAttention,
+        attention="latent",
         routes_in_fp32="input",
     ),
     "deepseek_v3": Family(
@@ -315,7 +310,7 @@ FAMILIES = {
         keys={"num_experts": "n_routed_experts"},
         names=_QWEN_EXPERTS,
         fixed={**_FULL_HEADS, "mlp_bias": False},
-        attention=LatentAttention,
+        attention="latent",
         routes_in_fp32="input",
     ),
     "gpt_oss": Family(

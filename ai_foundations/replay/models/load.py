@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ai_foundations.replay.layers.settings import section
 from ai_foundations.replay.models.config import model_from_config
 from ai_foundations.replay.models.hub import QUANT_FILE, download_config
 from ai_foundations.replay.models.model import Model
-from ai_foundations.replay.models.presets import PRESETS, preset_config
-from ai_foundations.replay.models.settings import section
+from ai_foundations.replay.models.presets import PRESETS, preset_config, preset_hub_id
 from ai_foundations.replay.workload import brief
 from ai_foundations.utils.errors import InputError, did_you_mean
 from ai_foundations.utils.files import read_bytes
@@ -23,6 +23,7 @@ ModelSource = str | os.PathLike[str] | Mapping[str, Any] | Model
 MAX_CONFIG_BYTES = 8 * 1024**2
 MAX_CONFIG_DEPTH = 32
 _UNNAMED = "your model"
+_NO_CHECKPOINT = "path/to/your-model"
 
 
 def _spelling(name: str) -> str:
@@ -69,6 +70,20 @@ def read_config(source: ModelSource) -> tuple[str, dict[str, Any]]:
     return name, _with_quantization(_read(path), path)
 
 
+def checkpoint_name(source: object, model: Model) -> str:
+    """A hub id or a folder, or a placeholder if `source` is a config with no weights beside it."""
+    if model.name in PRESETS and load_model(model.name) is model:
+        return preset_hub_id(model.name)
+    if not isinstance(source, str | os.PathLike):
+        return _NO_CHECKPOINT
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises for an unknown ~user)
+    if os.path.isdir(path):  # noqa: PTH112 (Path's own raises for a name too long)
+        return str(path.absolute())
+    if os.path.isfile(path):  # noqa: PTH113
+        return str(path.absolute().parent) if path.name.lower() == "config.json" else _NO_CHECKPOINT
+    return model.name if source == model.name else _NO_CHECKPOINT
+
+
 def _read(path: Path) -> dict[str, Any]:
     data = read_bytes(path, MAX_CONFIG_BYTES)
     # All that is read from a config is ASCII, so a stray byte in a comment does no harm.
@@ -95,7 +110,6 @@ def _preset_named(source: object) -> str | None:
 
 @cache
 def _preset(name: str) -> Model:
-    # A preset leaves a size to its family only where the default is the model's true size.
     config = preset_config(name)
     model = model_from_config(name, config)
     if model.missing_sizes:  # written out, so that `model.config` is complete too

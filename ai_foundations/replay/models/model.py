@@ -2,44 +2,22 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from ai_foundations.display.report import Report, Table
+from ai_foundations.replay.layers.attention import LatentAttention
+from ai_foundations.replay.layers.decoder import Layer
+from ai_foundations.replay.layers.gemma4 import per_layer_table_weights
+from ai_foundations.replay.layers.mlp import Experts
 from ai_foundations.replay.models.families import FAMILIES
-from ai_foundations.replay.models.family import Family
-from ai_foundations.replay.models.layers.decoder import Layer
-from ai_foundations.replay.models.layers.experts import Experts
-from ai_foundations.replay.models.layers.gemma4 import PerLayerEmbeddings
-from ai_foundations.replay.models.layers.latent_attention import LatentAttention
-from ai_foundations.replay.models.quantization import Quantization
-from ai_foundations.replay.models.weights import Weight, outer_weights
+from ai_foundations.replay.network.architecture import Architecture, Details, Family
+from ai_foundations.replay.network.quantization import Quantization
+from ai_foundations.replay.network.weights import HEAD, Weight, norm_weight
 
 _PARTS = ("embeddings", "attention", "mlp", "experts", "norms", "head", "vision")
-
-
-class Details(NamedTuple):
-    """Settings that the step depends on but a reader seldom needs."""
-
-    activation: str
-    qkv_bias: bool
-    output_bias: bool
-    mlp_bias: bool
-    head_bias: bool
-    attention_dropout: bool
-    residual_dropout: bool
-    embedding_dropout: bool
-    caps_scores: bool
-    upcasts_scores: bool
-    caps_logits: bool
-    rotary_dim: int
-    learned_positions: int
-    embedding_size: int
-    norm_first: bool
-    parallel_residual: bool
-    clips_qkv: bool
-    per_layer_embeddings: PerLayerEmbeddings | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,6 +53,10 @@ class Model:
     @cached_property
     def family(self) -> Family:
         return FAMILIES[self.model_type]
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return Architecture(self.family, self.details, self.hidden_size, self.num_layers)
 
     @property
     def num_layers(self) -> int:
@@ -115,7 +97,7 @@ class Model:
         """Each weight of the language model, and how many layers have one like it."""
         counts = Counter(outer_weights(self))
         for layer, layers in self.layer_counts.items():
-            for weight in layer.weights(self):
+            for weight in layer.weights(self.architecture):
                 counts[weight] += layers
         return {weight: count for weight, count in counts.items() if weight.size}
 
@@ -181,3 +163,29 @@ class Model:
     def _repr_html_(self) -> str:
         table = Table([(self.name, f"{self.parameters:,} parameters"), *self._rows()])
         return Report([table]).html()
+
+
+def head_weight(model: Model) -> Weight:
+    """The output head. When it is tied, its matrix is the embedding table's."""
+    details = model.details
+    return Weight(HEAD, "head", "head", details.embedding_size, model.vocab_size, details.head_bias)
+
+
+def outer_weights(model: Model) -> Iterator[Weight]:
+    """The weights before and after the layers."""
+    details, hidden = model.details, model.hidden_size
+    width = details.embedding_size
+    yield Weight(model.family.names.embedding, "embeddings", "table", model.vocab_size, width)
+    if details.learned_positions:
+        yield Weight("positions", "embeddings", "table", details.learned_positions, hidden)
+    if width != hidden:
+        yield Weight("project_in", "embeddings", "linear", width, hidden)
+        yield Weight("project_out", "embeddings", "linear", hidden, width)
+    if details.per_layer_width:
+        yield from per_layer_table_weights(model.architecture)
+    if details.norm_first:
+        yield norm_weight(model.architecture, "final norm", hidden)
+    if not model.tied:
+        yield head_weight(model)
+    elif details.head_bias:
+        yield Weight("head bias", "head", "vector", 1, model.vocab_size)

@@ -6,8 +6,8 @@ A step reads only text, so each encoder ("tower") counts as frozen weights and n
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ai_foundations.replay.models.family import Family
-from ai_foundations.replay.models.settings import Settings, section
+from ai_foundations.replay.layers.settings import Settings, section
+from ai_foundations.replay.network.architecture import Family
 
 
 class Towers:

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from ai_foundations.replay.layers.mlp import EXPERTS_DOWN, EXPERTS_UP, ROUTER
 from ai_foundations.replay.models import Model
-from ai_foundations.replay.models.layers.experts import EXPERTS_DOWN, EXPERTS_UP, ROUTER
-from ai_foundations.replay.models.weights import Weight, head_weight
+from ai_foundations.replay.models.model import head_weight
+from ai_foundations.replay.network.weights import Weight
 from ai_foundations.replay.workload import ALL_LINEAR, Workload, brief
 from ai_foundations.utils.errors import InputError, did_you_mean
 

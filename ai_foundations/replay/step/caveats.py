@@ -9,7 +9,7 @@ from ai_foundations.display.numbers import size_text
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.kernels import COLAB_TORCH, EFFICIENT_TAKES_GROUPS
 from ai_foundations.replay.models import Model
-from ai_foundations.replay.models.quantization import FORMATS
+from ai_foundations.replay.network.quantization import FORMATS
 from ai_foundations.replay.step.formats import (
     attention_dtype,
     emulated,
@@ -17,7 +17,7 @@ from ai_foundations.replay.step.formats import (
     has_fused_kernel,
 )
 from ai_foundations.replay.step.state import quantization_of
-from ai_foundations.replay.tensors.activations import ACTIVATIONS
+from ai_foundations.replay.tape.activations import ACTIVATIONS
 from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS, Workload, uses_fsdp
 
 _TOKEN_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")

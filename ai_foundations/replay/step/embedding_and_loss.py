@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from ai_foundations.replay.models.layers.attention import Attention
-from ai_foundations.replay.models.layers.gemma4 import PER_LAYER_INPUTS
-from ai_foundations.replay.models.weights import HEAD
-from ai_foundations.replay.step.modules import Network
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.autograd import Tensor, entry
+from ai_foundations.replay.layers.attention import Attention
+from ai_foundations.replay.layers.gemma4 import PER_LAYER_INPUTS, per_layer_inputs
+from ai_foundations.replay.models import Model
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.network.weights import HEAD
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import Tensor, entry
 
 
 class Inputs(NamedTuple):
@@ -20,19 +21,20 @@ class Inputs(NamedTuple):
     shared: dict[str, Tensor]  # what several layers read, by name
 
 
-def prepare(net: Network) -> tuple[Tensor, Inputs]:
+def prepare(net: Network, model: Model) -> tuple[Tensor, Inputs]:
     """The first layer's input, and everything that is made along with it."""
-    model, tape, length = net.model, net.tape, net.workload.seq_len
+    tape, length = net.tape, net.workload.seq_len
     ids = Tensor("token ids", (net.workload.batch_size, length), "int64")
     embeddings = net.embed(model.family.names.embedding, ids, "embeddings")
     if model.family.layer == "granite":
         embeddings = ops.scale(tape, embeddings, "embeddings")
-    per_layer = model.details.per_layer_embeddings
-    shared = {PER_LAYER_INPUTS: per_layer.embed(net, ids, embeddings)} if per_layer else {}
+    shared = {}
+    if model.details.per_layer_width:
+        shared[PER_LAYER_INPUTS] = per_layer_inputs(net, ids, embeddings)
     # OPT works out positions for each sequence; the others share one row.
     rows = net.workload.batch_size if model.family.layer == "opt" else 1
     positions, rotary, hidden = tape.new("position ids", (rows, length), "int64"), None, embeddings
-    masks = _masks(net, embeddings.dtype)
+    masks = _masks(net, model, embeddings.dtype)
     if model.details.learned_positions:
         positions = net.embed("positions", positions, "position embeddings")
         if "project_in" in net.weights:
@@ -40,13 +42,13 @@ def prepare(net: Network) -> tuple[Tensor, Inputs]:
         hidden = ops.add(tape, embeddings, positions, "embeddings with positions")
     hidden = net.dropout(hidden, model.details.embedding_dropout)
     if not model.details.learned_positions:
-        rotary = _rotary_tables(net, hidden.dtype)
+        rotary = _rotary_tables(net, model, hidden.dtype)
     return hidden, Inputs(embeddings, positions, rotary, masks, shared)
 
 
-def _rotary_tables(net: Network, dtype: str) -> Tensor:
+def _rotary_tables(net: Network, model: Model, dtype: str) -> Tensor:
     """The cosines and sines of all tables, as one tensor."""
-    model, family, widths = net.model, net.model.family, [net.model.details.rotary_dim]
+    family, widths = net.family, [net.details.rotary_dim]
     if family.two_rotary_tables:
         kinds = {layer.sliding: layer.attention for layer in model.layer_counts}.values()
         widths = [kind.heads.dim for kind in kinds if isinstance(kind, Attention)]
@@ -57,31 +59,32 @@ def _rotary_tables(net: Network, dtype: str) -> Tensor:
     )
 
 
-def _masks(net: Network, dtype: str) -> dict[bool, Tensor | None]:
-    model = net.model
+def _masks(net: Network, model: Model, dtype: str) -> dict[bool, Tensor | None]:
     if model.family.windows == "all":
         kinds = [bool(model.sliding_layers)]
     else:
         kinds = [False, True] if model.sliding_layers else [False]
-    return {sliding: _mask(net, sliding, dtype) for sliding in kinds}
+    return {
+        sliding: _mask(net, model.sliding_window if sliding else None, dtype) for sliding in kinds
+    }
 
 
-def _mask(net: Network, sliding: bool, dtype: str) -> Tensor | None:
+def _mask(net: Network, window: int | None, dtype: str) -> Tensor | None:
     """Eager attention always needs a mask. `sdpa` needs one for padding, or to cut off a window."""
     tape, batch, length = net.tape, net.workload.batch_size, net.workload.seq_len
     is_eager = net.workload.attention == "eager"
-    cuts_off = sliding and length >= (net.model.sliding_window or 0)
+    cuts_off = window and length >= window
     if net.workload.attention == "flash" or not (is_eager or cuts_off or net.workload.padded):
         return None
     shape = (batch, length, length) if net.workload.padded else (length, length)
     allowed = tape.new("allowed positions", shape, "bool")
-    if sliding:
+    if window:
         tape.spike(entry(("mask conditions", "temporary", (length, length), "bool"), 2))
     return tape.new("attention mask", (batch, 1, length, length), dtype) if is_eager else allowed
 
 
 def final_states(net: Network, hidden: Tensor) -> Tensor:
-    normed = net.norm("final norm", hidden) if net.model.details.norm_first else hidden
+    normed = net.norm("final norm", hidden) if net.details.norm_first else hidden
     if "project_out" in net.weights:
         return net.linear("project_out", normed, "projected hidden states")
     return normed
@@ -93,9 +96,9 @@ def logits_of(net: Network, hidden: Tensor) -> Tensor:
     logits = net.linear(HEAD, hidden, "logits")
     if not net.training and net.workload.gpus > 1:  # each GPU made its share of the vocabulary
         logits = tape.new("gathered logits", (*logits.shape, net.workload.gpus), logits.dtype)
-    if net.model.family.layer == "granite":
+    if net.family.layer == "granite":
         logits = ops.scale(tape, logits, "logits")
-    if net.model.details.caps_logits:
+    if net.details.caps_logits:
         logits = ops.scale(tape, logits, "logits")
         logits = ops.saving_output(tape, logits, "capped logits")
         logits = ops.scale(tape, logits, "logits")

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ai_foundations.replay.models.weights import HEAD, Weight, head_weight, outer_weights
+from ai_foundations.replay.models.model import head_weight, outer_weights
+from ai_foundations.replay.network.weights import HEAD, Weight
 from ai_foundations.replay.step.state import ModelState, Parameter
-from ai_foundations.replay.tensors.autograd import BYTES, released
-from ai_foundations.replay.tensors.ledger import Entry, Span, Stage
+from ai_foundations.replay.tape.autograd import BYTES, released
+from ai_foundations.replay.tape.ledger import Entry, Span, Stage
 
 Place = tuple[str, str]  # a stage's phase and label
 
@@ -68,7 +69,7 @@ class _Schedule:
         self.before: dict[Place, list[Entry]] = defaultdict(list)
         self.after: dict[Place, list[Entry]] = defaultdict(list)
         self.reshards = self.workload.zero == 3
-        kinds = [_unit(state, layer.weights(model)) for layer in model.layer_counts]
+        kinds = [_unit(state, layer.weights(model.architecture)) for layer in model.layer_counts]
         self.layers = {f"layer {n}": kinds[kind] for n, kind in enumerate(model.layer_order, 1)}
         outer = list(outer_weights(model))
         own = () if model.tied else (model.family.names.embedding, "final norm", HEAD)

@@ -8,25 +8,25 @@ from typing import NamedTuple
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.kernels import Kernel
 from ai_foundations.gpu.workspaces import CUBLASLT_BYTES, cublas_bytes
+from ai_foundations.replay.layers.decoder import Layer
+from ai_foundations.replay.layers.interface import Context
 from ai_foundations.replay.models import Model
-from ai_foundations.replay.models.layers.decoder import Layer
-from ai_foundations.replay.models.layers.interface import Context
-from ai_foundations.replay.models.weights import HEAD
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.network.weights import HEAD
 from ai_foundations.replay.step import embedding_and_loss
 from ai_foundations.replay.step.fsdp import with_fsdp
-from ai_foundations.replay.step.modules import Network
 from ai_foundations.replay.step.state import ModelState
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.autograd import (
-    Allocation,
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import (
     Backward,
+    OwningTensor,
     Slot,
     Tensor,
     entry,
     released,
     workspace,
 )
-from ai_foundations.replay.tensors.ledger import Entry, Ledger, Span, Stage
+from ai_foundations.replay.tape.ledger import Entry, Ledger, Span, Stage
 from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS, Workload
 
 
@@ -39,7 +39,7 @@ class Replay(NamedTuple):
 def replay(model: Model, workload: Workload, gpu: Gpu) -> Replay:
     """A training step after the first, or a prefill, as it allocates on `gpu`."""
     state = ModelState(model, workload, gpu)
-    step = _Step(Network(state, gpu))
+    step = _Step(state, gpu)
     if workload.training:
         step.train()
     else:
@@ -54,20 +54,22 @@ def replay(model: Model, workload: Workload, gpu: Gpu) -> Replay:
 def _evaluation(state: ModelState, gpu: Gpu, batch_size: int) -> list[Stage]:
     """Trainer's evaluation of the loss, which follows a step once its gradients are freed."""
     workload = replace(state.workload, batch_size=batch_size, checkpointing=False)
-    step = _Step(Network(ModelState(state.model, workload, gpu), gpu))
+    step = _Step(ModelState(state.model, workload, gpu), gpu)
     step.evaluate()
     return step.stages[1:]  # the model is already loaded
 
 
 def _cublas_workspaces(net: Network) -> list[Entry]:
     held = workspace("cuBLAS", cublas_bytes(net.tape.gpu)) * (2 if net.training else 1)
-    has_bias = any(weight.bias and weight.role == "linear" for weight in net.model.weights)
+    has_bias = any(weight.bias and weight.role == "linear" for weight in net.weights.values())
     return held + workspace("cuBLAS", CUBLASLT_BYTES if has_bias else 0)
 
 
 class _Step:
-    def __init__(self, net: Network) -> None:
-        self.net, self.tape, self.state, self.workload = net, net.tape, net.state, net.workload
+    def __init__(self, state: ModelState, gpu: Gpu) -> None:
+        self.state, self.model, self.workload = state, state.model, state.workload
+        self.net = Network(self.model.architecture, state.loaded(), self.workload, gpu)
+        self.tape = self.net.tape
         self.tokens = (self.workload.batch_size, self.workload.seq_len)
         self.stages: list[Stage] = []
         self.phase = "start"
@@ -78,7 +80,7 @@ class _Step:
         # What backward holds for several layers, by the first layer that uses it.
         self.shared_by_layers: dict[int, list[Tensor | None]] = {}
         self.tape.entries += self.state.resident()
-        self.tape.entries += _cublas_workspaces(net)
+        self.tape.entries += _cublas_workspaces(self.net)
         self.tape.entries.append(entry(("token ids", "inputs", self.tokens, "int64")))
         self.close("model loaded")
 
@@ -136,7 +138,7 @@ class _Step:
         self.close("final norm")
         self.layers_backward()
         embeddings_backward()
-        self.net.finish_gradients(self.net.head_matrix)
+        self.net.finish_gradients(self.net.loaded.head_matrix)
         self.tape.entries += map(released, gathered)
         self.close("embeddings")
 
@@ -150,12 +152,12 @@ class _Step:
         if self.workload.grad_accumulation == 1 or not self.net.embeddings_are_a_leaf:
             return []
         name = "last micro-batch's embeddings and their gradient"
-        shape = (*self.tokens, self.net.model.details.embedding_size)
+        shape = (*self.tokens, self.model.details.embedding_size)
         return [entry((name, "activations", shape, self.state.dtype), 2)]
 
     def decoder(self) -> tuple[Tensor, Backward]:
         """The final hidden states, and the backward pass of the embeddings."""
-        hidden, inputs = embedding_and_loss.prepare(self.net)
+        hidden, inputs = embedding_and_loss.prepare(self.net, self.model)
         embeddings_backward = self.tape.take_backward()
         self.close("embeddings")
         examples = self.group_layers(inputs, self.frozen_layers(hidden, inputs))
@@ -173,12 +175,12 @@ class _Step:
 
     def frozen_layers(self, hidden: Tensor, inputs: embedding_and_loss.Inputs) -> int:
         """How many layers come before the first adapter, so that backward never reaches them."""
-        model, adapted = self.net.model, self.state.adapted
+        model, adapted = self.model, self.state.adapted
         needs_gradient = any(tensor.slot for tensor in (hidden, *inputs.shared.values()))
         if needs_gradient or not (adapted and self.tape.recording):
             return 0
         for place, layer in enumerate(model.layer_counts):
-            if any(weight.name in adapted for weight in layer.weights(model)):
+            if any(weight.name in adapted for weight in layer.weights(model.architecture)):
                 return model.layer_order.index(place)
         return 0  # all of them, so they do not differ
 
@@ -190,7 +192,7 @@ class _Step:
         The first layer is a kind of its own: its input is the embeddings, which may need no
         gradient and outlive it. So are the other `frozen` layers, and the one that follows them.
         """
-        model, masks = self.net.model, inputs.masks
+        model, masks = self.model, inputs.masks
         contexts = [
             Context(inputs.rotary if layer.rotates else None, masks[layer.sliding], inputs.shared)
             for layer in model.layer_counts
@@ -199,7 +201,8 @@ class _Step:
         # A window changes nothing but the mask.
         keys = [layer._replace(sliding=bool(context.mask)) for layer, context in examples]
         alike, order = [keys.index(key) for key in keys], model.layer_order
-        stretches = [0, *[1] * (frozen - 1), *[2] * bool(frozen), *[3] * len(order)]
+        stretches = ["first", *["frozen"] * (frozen - 1), "first trained"] if frozen else ["first"]
+        stretches += ["other"] * len(order)
         groups = list(zip(stretches, map(alike.__getitem__, order), strict=False))
         firsts = {group: groups.index(group) for group in dict.fromkeys(groups)}
         numbers = {group: number for number, group in enumerate(firsts)}
@@ -239,7 +242,7 @@ class _Step:
 
         def join_gradients() -> None:
             if slot:
-                slot.receive(Allocation(tape.entries, slot.tag))
+                slot.receive(OwningTensor(tape.entries, slot.tag))
                 tape.entries += [entry(piece.tag, 1 - times) for piece, times in pieces]
             pieces.clear()
 
@@ -259,7 +262,7 @@ class _Step:
 
     def share_head_cast(self) -> None:
         """Under autocast the pieces share one copy of the head, where their gradients add up."""
-        tape, head = self.tape, self.net.tensors.get(self.net.head_matrix)
+        tape, head = self.tape, self.net.tensors.get(self.net.loaded.head_matrix)
         if tape.autocast and head and head.slot and head.dtype != tape.autocast:
             if slot := ops.autocast_weight(tape, head, trainable=True).slot:
                 tape.cast_slots[head.name] = slot

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from ai_foundations.gpu.allocator import SMALL_REQUEST
 from ai_foundations.gpu.workspaces import CUBLAS
 from ai_foundations.replay.step.state import SQUARE_ROOTS, ModelState
-from ai_foundations.replay.tensors.ledger import FIRST_PRODUCT, Entry, Ledger, Tag
+from ai_foundations.replay.tape.ledger import FIRST_PRODUCT, Entry, Ledger, Tag
 
 # A piece of a chunked loss finds the gaps that the last one left, so a few stand for them all.
 _MOST_REPEATS = 4

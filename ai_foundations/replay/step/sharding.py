@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ai_foundations.replay.models import Model
-from ai_foundations.replay.models.quantization import ceil_div
+from ai_foundations.replay.network.quantization import ceil_div
 from ai_foundations.replay.workload import Workload, uses_fsdp
 from ai_foundations.utils.errors import InputError
 

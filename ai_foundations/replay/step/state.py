@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.replay.models import Model
-from ai_foundations.replay.models.quantization import FORMATS, Quantization
-from ai_foundations.replay.models.weights import Weight, head_weight
+from ai_foundations.replay.models.model import head_weight
+from ai_foundations.replay.network.modules import LoadedWeights, WeightSlot
+from ai_foundations.replay.network.quantization import FORMATS, Quantization, cache_bytes
+from ai_foundations.replay.network.weights import HEAD, Weight
 from ai_foundations.replay.step.adapters import adapters
 from ai_foundations.replay.step.sharding import shard, tensor_parallel_share
-from ai_foundations.replay.tensors.autograd import BYTES, entry
-from ai_foundations.replay.tensors.ledger import Entry, Shape
+from ai_foundations.replay.tape.autograd import BYTES, Tensor, entry
+from ai_foundations.replay.tape.ledger import Entry, Shape
 from ai_foundations.replay.workload import Workload, uses_deepspeed, uses_fsdp
 
 _STATES = {"adamw": 2, "adamw-fused": 2, "adamw-8bit": 2, "sgd-momentum": 1, "sgd": 0}
@@ -114,6 +116,27 @@ class ModelState:
         if not (self.quantization and weight.name in self.quantized):
             return 0
         return self.quantization.packed_bytes(weight)
+
+    def loaded(self) -> LoadedWeights:
+        """The weights, ready to be run on a tape."""
+        model = self.model
+        head_matrix = model.family.names.embedding if model.tied else HEAD
+        tensors = {}
+        for parameter in self.parameters:
+            name, shape, dtype, _, trainable = self.as_used(parameter)
+            tensor = tensors[name] = Tensor(name, shape, dtype)
+            if trainable and self.workload.training:
+                is_shared = name == head_matrix or name.startswith(HEAD)
+                tensor.slot = WeightSlot(tensor, self.new_gradient(parameter), is_shared)
+        return LoadedWeights(
+            shapes={weight.name: weight for weight in (*model.weights, head_weight(model))},
+            tensors=tensors,
+            dtype=self.dtype,
+            head_matrix=head_matrix,
+            lora_ranks={name: adapter.rank for name, adapter in self.adapted.items()},
+            quantized=self.quantized,
+            keeps_inputs=bool(self.quantization and self.quantization.keeps_inputs),
+        )
 
     def _unquantized(self) -> Iterator[Parameter]:
         dtype, trainable = self.dtype, not self.workload.lora_rank
@@ -223,6 +246,22 @@ class ModelState:
         if self.workload.zero < 3 or self.workload.gpus == 1 or self.fsdp:
             return []
         kinds = self.model.layer_counts
-        layer = max(sum(weight.size for weight in kind.weights(self.model)) for kind in kinds)
+        layer = max(
+            sum(weight.size for weight in kind.weights(self.model.architecture)) for kind in kinds
+        )
         size = (layer + max(layer, head_weight(self.model).size)) * BYTES[self.dtype]
         return [(size, ("gathered weights", "communication", (size,), "bytes"), 1)]
+
+
+def decoding_cache_bytes(model: Model, workload: Workload) -> int:
+    """The cache of a batch of full-length sequences. A sliding layer keeps only its window."""
+    if workload.training:
+        return 0
+    length, values, state = workload.seq_len, 0, 0
+    window = min(length, model.sliding_window or length)
+    for layer, count in model.layer_counts.items():
+        cache = layer.cache(workload.dtype)
+        values += count * cache.token_values * (window if layer.sliding else length)
+        state += count * cache.state_bytes
+    dtype = workload.cache_dtype or workload.dtype
+    return cache_bytes(workload.batch_size * values, dtype) + workload.batch_size * state

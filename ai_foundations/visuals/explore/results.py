@@ -8,7 +8,7 @@ from ai_foundations.display.templates import render
 from ai_foundations.display.timeline import Limit, Timeline
 from ai_foundations.gpu.verdict import TONES
 from ai_foundations.memory import Estimate, Fit, GpuVerdict, Model, Plan, command_line, fit
-from ai_foundations.memory.estimator.report import assumptions, further_warnings
+from ai_foundations.memory.result import assumptions, further_warnings
 from ai_foundations.utils.errors import InputError
 from ai_foundations.visuals.charts.axes import scale_for
 from ai_foundations.visuals.components import beside_the_peak, colours, heading, is_by_memory

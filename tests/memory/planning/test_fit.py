@@ -5,7 +5,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ai_foundations.memory import GPUS, estimate, fit, serve
-from ai_foundations.memory.planning.fit_report import numbered_plans
+from ai_foundations.memory.planning.fitting import numbered_plans
 from ai_foundations.memory.planning.search import largest, largest_from
 from ai_foundations.utils.errors import InputError
 

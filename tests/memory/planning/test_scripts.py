@@ -8,7 +8,7 @@ import warnings
 import pytest
 
 from ai_foundations.memory import find_gpu, fit, load_model
-from ai_foundations.memory.planning.fit_report import numbered_plans
+from ai_foundations.memory.planning.fitting import numbered_plans
 
 needs_trainer = pytest.mark.needs("torch", "transformers", "peft", "accelerate")
 

@@ -97,6 +97,12 @@ class PlannedStep:
         return (name == "flash" and flash_implementation(self.gpu, self.model)) or name
 
     @property
+    def allocator_settings(self) -> str:
+        """The value of `PYTORCH_CUDA_ALLOC_CONF`. It is empty for PyTorch's defaults."""
+        settings = self.workload.allocator_settings._asdict()
+        return ",".join(f"{name}:{value}" for name, value in settings.items() if value)
+
+    @property
     def shards_optimizer(self) -> bool:
         workload = self.workload
         return workload.zero == 1 and workload.gpus > 1 and not uses_deepspeed(workload)
@@ -137,9 +143,6 @@ class PlannedStep:
             "flash-attn": is_flash and "/" not in self.attention,
         }
         return [name for name, is_needed in needed.items() if is_needed]
-
-
-Run = PlannedStep
 
 
 def _literal(text: str) -> str:

@@ -11,13 +11,13 @@ from ai_foundations.gpu.kernels import Version
 from ai_foundations.gpu.room import Room
 from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.gpu.workspaces import cublas_bytes
-from ai_foundations.memory.estimator.result import Estimate
+from ai_foundations.memory.result import Estimate
 from ai_foundations.replay.models import UnknownArchitecture
-from ai_foundations.replay.models.quantization import Quantization, read_quantization
+from ai_foundations.replay.network.quantization import Quantization, read_quantization
 from ai_foundations.replay.step.caveats import missing_sizes_text
 from ai_foundations.replay.step.formats import emulated
-from ai_foundations.replay.tensors.autograd import BYTES
-from ai_foundations.replay.tensors.ledger import Entry, Ledger, Span, Stage
+from ai_foundations.replay.tape.autograd import BYTES
+from ai_foundations.replay.tape.ledger import Entry, Ledger, Span, Stage
 from ai_foundations.replay.workload import Workload
 from ai_foundations.utils import tracer
 from ai_foundations.utils.errors import InputError

@@ -6,8 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from ai_foundations.cli import main
-from ai_foundations.memory import estimate
-from ai_foundations.memory.estimator import traced
+from ai_foundations.memory import estimate, traced
 from ai_foundations.utils.errors import InputError
 
 needs_torch = pytest.mark.needs("torch", "transformers")

@@ -1,13 +1,7 @@
-"""`Family`: the settings that differ between architectures, such as Llama and Gemma."""
+"""The sizes and settings from which layers are built."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
-
-from ai_foundations.replay.models.layers.attention import Attention
-from ai_foundations.replay.models.layers.experts import Experts
-from ai_foundations.replay.models.layers.interface import AttentionKind
-from ai_foundations.replay.models.layers.latent_attention import LatentAttention
-from ai_foundations.replay.models.layers.mlp import Mlp
 
 
 class Names(NamedTuple):
@@ -22,18 +16,19 @@ class Names(NamedTuple):
 
 
 class Family(NamedTuple):
+    """What differs between architectures, such as Llama and Gemma."""
+
     defaults: Mapping[str, Any]
     # The config's own key for a standard one, where the two differ.
     keys: Mapping[str, str] = {}
     # Settings that the family's code hard-wires, whatever a config says.
     fixed: Mapping[str, Any] = {}
     names: Names = Names()
-    # The kinds of layer, from `memory/layers`. Each reads its own sizes from the config.
-    attention: type[Attention | LatentAttention] = Attention
-    # How to read each further name that `layer_types` may hold.
-    other_attention: Mapping[str, Callable[[Any, int], AttentionKind]] = {}
-    mlp: type[Mlp] = Mlp
-    experts: type[Experts] = Experts
+    # The kinds of layer, from `layers/`. Each reads its own sizes from the config.
+    attention: Literal["plain", "gated", "gemma4", "latent"] = "plain"
+    has_linear_attention: bool = False  # in the layers that `layer_types` names so
+    mlp: Literal["plain", "gemma4"] = "plain"
+    experts: Literal["plain", "gated shared", "gemma4"] = "plain"
     layer: Literal["llama", "gemma", "gemma4", "olmo2", "granite", "gpt2", "opt", "neox", "phi"] = (
         "llama"
     )
@@ -61,3 +56,36 @@ class Family(NamedTuple):
     two_rotary_tables: bool = False  # one for sliding layers and one for the rest
     has_sdpa: bool = True
     overflows_fp16: bool = False
+
+
+class Details(NamedTuple):
+    """Settings that the step depends on but a reader seldom needs."""
+
+    activation: str
+    qkv_bias: bool
+    output_bias: bool
+    mlp_bias: bool
+    head_bias: bool
+    attention_dropout: bool
+    residual_dropout: bool
+    embedding_dropout: bool
+    caps_scores: bool
+    upcasts_scores: bool
+    caps_logits: bool
+    rotary_dim: int
+    learned_positions: int
+    embedding_size: int
+    norm_first: bool
+    parallel_residual: bool
+    clips_qkv: bool
+    per_layer_width: int  # of the embeddings that Gemma 4 has for each layer, or 0
+    per_layer_vocab_size: int
+
+
+class Architecture(NamedTuple):
+    """All that a layer knows of the model around it."""
+
+    family: Family
+    details: Details
+    hidden_size: int
+    num_layers: int

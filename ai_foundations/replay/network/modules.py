@@ -1,17 +1,18 @@
 """Simulated `nn.Linear` (with LoRA and quantisation), norm and embedding modules."""
 
 from math import prod
+from typing import NamedTuple
 
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.gpu.kernels import Kernel
 from ai_foundations.gpu.workspaces import embedding_backward_bytes
-from ai_foundations.replay.models.weights import HEAD, Weight, head_weight
-from ai_foundations.replay.step.cache import cache_bytes, scale_bytes
-from ai_foundations.replay.step.state import ModelState, Parameter
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.activations import activate
-from ai_foundations.replay.tensors.autograd import (
-    Allocation,
+from ai_foundations.replay.network.architecture import Architecture
+from ai_foundations.replay.network.quantization import cache_bytes, cache_scale_bytes
+from ai_foundations.replay.network.weights import HEAD, Weight
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.activations import activate
+from ai_foundations.replay.tape.autograd import (
+    OwningTensor,
     Slot,
     Tape,
     Tensor,
@@ -19,7 +20,8 @@ from ai_foundations.replay.tensors.autograd import (
     scratch,
     workspace,
 )
-from ai_foundations.replay.tensors.ledger import Entry, Shape
+from ai_foundations.replay.tape.ledger import Entry, Shape
+from ai_foundations.replay.workload import Workload
 
 
 class WeightSlot(Slot):
@@ -30,17 +32,16 @@ class WeightSlot(Slot):
 
     __slots__ = ("is_shared", "kept", "temporary")
 
-    def __init__(self, parameter: Parameter, kept: Entry | None, is_shared: bool) -> None:
-        name, shape, dtype, _, _ = parameter
+    def __init__(self, weight: Tensor, kept: Entry | None, is_shared: bool) -> None:
         self.kept, self.is_shared = kept, is_shared
-        self.temporary = (f"new gradient of {name}", "temporary", shape, dtype)
+        self.temporary = (f"new gradient of {weight.name}", "temporary", weight.shape, weight.dtype)
         super().__init__(
             kept[1] if kept and kept[0] == entry(self.temporary)[0] else self.temporary
         )
 
-    def receive(self, gradient: Allocation) -> None:
+    def receive(self, gradient: OwningTensor) -> None:
         if self.gradient:
-            Allocation(gradient.entries, self.temporary)  # the sum, which replaces both
+            OwningTensor(gradient.entries, self.temporary)  # the sum, which replaces both
         elif self.is_shared:  # the weight's other uses will add to it
             self.gradient, self.tag = gradient, self.temporary
         else:
@@ -52,35 +53,38 @@ class WeightSlot(Slot):
             self._keep(self.gradient)
         self.gradient = None
 
-    def _keep(self, gradient: Allocation) -> None:
+    def _keep(self, gradient: OwningTensor) -> None:
         if gradient.tag is not self.temporary:
             gradient.outlive_step()
         elif self.kept:
             gradient.entries.append(self.kept)
 
 
+class LoadedWeights(NamedTuple):
+    """A model's weights as one GPU holds them, each by its name."""
+
+    shapes: dict[str, Weight]
+    tensors: dict[str, Tensor]  # those that are not quantised, with biases and adapters
+    dtype: str
+    head_matrix: str  # the embedding table, if the head is tied
+    lora_ranks: dict[str, int]
+    quantized: set[str]
+    keeps_inputs: bool  # a quantised product holds its input for as long as the loss lives
+
+
 class Network:
     """A model's weights on the autograd tape. All layers share one set of them."""
 
-    def __init__(self, state: ModelState, gpu: Gpu) -> None:
-        self.state, self.model, self.workload = state, state.model, state.workload
-        self.training = self.drops_out = self.workload.training
-        self.tape = Tape(gpu, recording=self.training, autocast=self.workload.autocast)
+    def __init__(
+        self, arch: Architecture, loaded: LoadedWeights, workload: Workload, gpu: Gpu
+    ) -> None:
+        self.family, self.details, self.num_layers = arch.family, arch.details, arch.num_layers
+        self.loaded, self.weights, self.tensors = loaded, loaded.shapes, loaded.tensors
+        self.workload = workload
+        self.training = self.drops_out = workload.training
+        self.tape = Tape(gpu, recording=self.training, autocast=workload.autocast)
         self.kernels: set[Kernel] = set()  # those that `sdpa` ran
         self.kept: list[Tensor] = []  # what outlives the step, such as the KV cache
-        self.weights = {
-            weight.name: weight for weight in (*self.model.weights, head_weight(self.model))
-        }
-        self.head_matrix = self.model.family.names.embedding if self.model.tied else HEAD
-        self.tensors = {parameter.name: self._tensor(parameter) for parameter in state.parameters}
-
-    def _tensor(self, parameter: Parameter) -> Tensor:
-        used = self.state.as_used(parameter)
-        tensor = Tensor(used.name, used.shape, used.dtype)
-        if parameter.trainable and self.training:
-            is_shared = parameter.name == self.head_matrix or parameter.name.startswith(HEAD)
-            tensor.slot = WeightSlot(used, self.state.new_gradient(parameter), is_shared)
-        return tensor
 
     @property
     def embeddings_are_a_leaf(self) -> bool:
@@ -98,17 +102,17 @@ class Network:
 
     def linear(self, name: str, x: Tensor, output: str) -> Tensor:
         weight = self.weights[name]
-        if name in self.state.adapted:
+        if name in self.loaded.lora_ranks:
             return self._adapted(weight, x, [self._plain_linear(weight, x, output)])
         return self._plain_linear(weight, x, output)
 
     def _plain_linear(self, weight: Weight, x: Tensor, output: str) -> Tensor:
-        if weight.name in self.state.quantized:
+        if weight.name in self.loaded.quantized:
             return self._quantized_product(weight, x, output)
         return self._product(weight.name, x, output, weight.outputs)
 
     def _product(self, name: str, x: Tensor, output: str, width: int) -> Tensor:
-        tape, matrix = self.tape, self.tensors[self.head_matrix if name == HEAD else name]
+        tape, matrix = self.tape, self.tensors[self.loaded.head_matrix if name == HEAD else name]
         if tape.autocast:
             x = ops.autocast(tape, x)
             matrix = ops.autocast_weight(tape, matrix, trainable=bool(matrix.slot))
@@ -120,7 +124,7 @@ class Network:
     def _quantized_product(self, weight: Weight, x: Tensor, output: str) -> Tensor:
         """The matrix is unpacked for the product, and again in backward."""
         tape, dtype = self.tape, self.tape.autocast or self.workload.dtype
-        if self.state.quantization and self.state.quantization.keeps_inputs:
+        if self.loaded.keeps_inputs:
             dtype = x.dtype
             if self.training and not tape.recomputing and (x.slot or self.workload.checkpointing):
                 self.kept.append(x)
@@ -134,8 +138,8 @@ class Network:
     def matrix(self, name: str) -> Tensor:
         """A router's or the experts' weight. PEFT adds an adapter to a copy of all of it."""
         tape, weight = self.tape, self.weights[name]
-        if name not in self.state.adapted:
-            return self.tensors.get(name) or Tensor(name, weight.shape, self.state.dtype)
+        if name not in self.loaded.lora_ranks:
+            return self.tensors.get(name) or Tensor(name, weight.shape, self.loaded.dtype)
         dtype = self.workload.dtype
         factors = [ops.cast(tape, self.tensors[f"{name} LoRA {side}"], dtype) for side in "AB"]
         merged = tape.new(f"{name} with its adapter", weight.shape, dtype)
@@ -145,7 +149,7 @@ class Network:
 
     def product(self, matrix: Tensor, x: Tensor, output: str) -> Tensor:
         """`x` times what `matrix` returned. Autocast leaves these products alone."""
-        if matrix.name in self.state.quantized:
+        if matrix.name in self.loaded.quantized:
             return self._quantized_product(self.weights[matrix.name], x, output)
         bias = self.tensors.get(f"{matrix.name} bias")
         shape = (*x.shape[:-1], matrix.shape[-2])
@@ -157,7 +161,7 @@ class Network:
         The base layer's result is `given` in a list, so that the caller holds no reference to it.
         """
         result = given.pop()
-        tape, name, rank = self.tape, weight.name, self.state.adapted[weight.name].rank
+        tape, name, rank = self.tape, weight.name, self.loaded.lora_ranks[weight.name]
         if weight.role == "table":
             table = self.tensors[f"{name} LoRA A"]
             update = tape.new(f"LoRA of {result.name}, narrow", (*x.shape, rank), table.dtype)
@@ -182,17 +186,17 @@ class Network:
         rows = self.tape.new(output, (*ids.shape, weight.outputs), table.dtype)
         sums = embedding_backward_bytes(prod(ids.shape), weight.inputs, weight.outputs)
         self.tape.record(rows, (table,), ids, workspace("embedding", sums))
-        if name == self.model.family.names.embedding:
-            if self.model.family.scaled_embeddings:
+        if name == self.family.names.embedding:
+            if self.family.scaled_embeddings:
                 rows = ops.scale(self.tape, rows, output)
             if self.embeddings_are_a_leaf:
                 self.tape.slot_for(rows)
                 self.kept.append(rows)
-        return self._adapted(weight, ids, [rows]) if name in self.state.adapted else rows
+        return self._adapted(weight, ids, [rows]) if name in self.loaded.lora_ranks else rows
 
     def norm(self, name: str, x: Tensor, groups: int = 1, kind: str | None = None) -> Tensor:
         """`x` normed in `groups` parts a token. `kind` is the family's unless it is given."""
-        tape, kind = self.tape, kind or self.model.family.norm
+        tape, kind = self.tape, kind or self.family.norm
         if kind == "layer-plain":
             wide = ops.cast(tape, x, "fp32")
             return ops.cast(tape, ops.saving_input(tape, wide, f"{name} output"), x.dtype)
@@ -214,21 +218,21 @@ class Network:
         return ops.cast(tape, wide, x.dtype)
 
     def activation(self, x: Tensor) -> Tensor:
-        return activate(self.tape, x, self.model.details.activation)
+        return activate(self.tape, x, self.details.activation)
 
     def keep_state(self, name: str, shape: Shape, dtype: str) -> None:
         """Adds a tensor to the cache whose size does not depend on the length."""
-        self.kept.append(Allocation(self.tape.entries, (name, "kv_cache", shape, dtype)))
+        self.kept.append(OwningTensor(self.tape.entries, (name, "kv_cache", shape, dtype)))
 
     def cached(self, x: Tensor) -> Tensor:
         """Copies `x` into the KV cache. A sliding window is a view, so the whole prompt stays."""
         dtype = self.workload.cache_dtype or x.dtype
         tag = (f"cached {x.name}", "kv_cache", x.shape, dtype)
         if dtype != x.dtype:
-            size = cache_bytes(prod(x.shape), dtype) + scale_bytes(prod(x.shape), dtype)
+            size = cache_bytes(prod(x.shape), dtype) + cache_scale_bytes(prod(x.shape), dtype)
             self.tape.entries.append((size, tag, 1))
             return x
-        copy = Allocation(self.tape.entries, tag)
+        copy = OwningTensor(self.tape.entries, tag)
         copy.by_head = True
         self.kept.append(copy)
         return copy

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from ai_foundations.replay.models.layers.experts import Experts
-from ai_foundations.replay.models.layers.gemma4 import Gemma4Attention
-from ai_foundations.replay.models.layers.interface import AttentionKind, Cache, Context, MlpKind
-from ai_foundations.replay.models.weights import Weight, norm_weight
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.autograd import Tensor
-
-if TYPE_CHECKING:
-    from ai_foundations.replay.models.model import Model
-    from ai_foundations.replay.step.modules import Network
+from ai_foundations.replay.layers.gemma4 import (
+    Gemma4Attention,
+    add_own_input,
+    own_input,
+    per_layer_gate_weights,
+)
+from ai_foundations.replay.layers.interface import AttentionKind, Cache, Context, MlpKind
+from ai_foundations.replay.layers.mlp import Experts
+from ai_foundations.replay.network.architecture import Architecture
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.network.weights import Weight, norm_weight
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import Tensor
 
 _MIDDLE, _OUTPUT = "hidden states after attention", "hidden states"
 
@@ -31,16 +34,16 @@ class Layer(NamedTuple):
     def sparse(self) -> bool:
         return isinstance(self.mlp, Experts)
 
-    def weights(self, model: Model) -> Iterator[Weight]:
-        for name in _WIRINGS[model.family.layer].norms:
-            yield norm_weight(model, name, model.hidden_size)
-        yield from self.attention.weights(model)
-        yield from self.mlp.weights(model)
-        if model.details.per_layer_embeddings:
-            yield from model.details.per_layer_embeddings.layer_weights(model)
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
+        for name in _WIRINGS[arch.family.layer].norms:
+            yield norm_weight(arch, name, arch.hidden_size)
+        yield from self.attention.weights(arch)
+        yield from self.mlp.weights(arch)
+        if arch.details.per_layer_width:
+            yield from per_layer_gate_weights(arch)
 
     def forward(self, net: Network, context: Context, x: Tensor) -> Tensor:
-        return _WIRINGS[net.model.family.layer].forward(self, net, context, x)
+        return _WIRINGS[net.family.layer].forward(self, net, context, x)
 
     def cache(self, dtype: str) -> Cache:
         return self.attention.cache(dtype)
@@ -51,7 +54,7 @@ class Layer(NamedTuple):
 
 
 def _drop(net: Network, x: Tensor) -> Tensor:
-    return net.dropout(x, net.model.details.residual_dropout)
+    return net.dropout(x, net.details.residual_dropout)
 
 
 def _llama(layer: Layer, net: Network, context: Context, x: Tensor) -> Tensor:
@@ -76,8 +79,7 @@ def _gemma4(layer: Layer, net: Network, context: Context, x: Tensor) -> Tensor:
     assert isinstance(layer.attention, Gemma4Attention)
     if layer.attention.sees_one_token(net.workload):
         return x
-    embeddings = net.model.details.per_layer_embeddings
-    own_input = embeddings and embeddings.of_one_layer(net, context)
+    own = own_input(net, context)
     update, _probabilities = layer.attention.forward(net, net.norm("attention norm", x), context)
     update = net.norm("post-attention norm", update)
     x = ops.add(net.tape, x, update, _MIDDLE)
@@ -86,8 +88,8 @@ def _gemma4(layer: Layer, net: Network, context: Context, x: Tensor) -> Tensor:
     update = net.norm("post-MLP norm", update)
     x = ops.add(net.tape, x, update, _OUTPUT)
     del update
-    if embeddings and own_input:
-        x = embeddings.forward(net, x, own_input)
+    if own:
+        x = add_own_input(net, x, own)
     # The output is scaled in place, by a number that backward needs.
     return net.tape.record(Tensor(x.name, x.shape, x.dtype, base=x), (x,), saved=True)
 
@@ -118,7 +120,7 @@ def _gpt2(layer: Layer, net: Network, context: Context, x: Tensor) -> Tensor:
 
 
 def _opt(layer: Layer, net: Network, context: Context, x: Tensor) -> Tensor:
-    norm_first = net.model.details.norm_first
+    norm_first = net.details.norm_first
     update, _probabilities = layer.attention.forward(
         net, net.norm("attention norm", x) if norm_first else x, context
     )
@@ -140,7 +142,7 @@ def _opt(layer: Layer, net: Network, context: Context, x: Tensor) -> Tensor:
 def _neox(layer: Layer, net: Network, context: Context, x: Tensor) -> Tensor:
     attended, _probabilities = layer.attention.forward(net, net.norm("attention norm", x), context)
     attended = _drop(net, attended)
-    if net.model.details.parallel_residual:
+    if net.details.parallel_residual:
         return _join(net, x, attended, _drop(net, layer.mlp.forward(net, net.norm("MLP norm", x))))
     attended = ops.add(net.tape, x, attended, _MIDDLE)
     update = _drop(net, layer.mlp.forward(net, net.norm("MLP norm", attended)))

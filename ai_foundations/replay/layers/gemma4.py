@@ -8,23 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from ai_foundations.replay.models.layers.attention import Attention, read_heads
-from ai_foundations.replay.models.layers.experts import Experts
-from ai_foundations.replay.models.layers.interface import Cache, Context
-from ai_foundations.replay.models.layers.mlp import Mlp
-from ai_foundations.replay.models.weights import Weight, norm_weight
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.attention import Heads, attend
+from ai_foundations.replay.layers.attention import Attention, read_heads
+from ai_foundations.replay.layers.interface import Cache, Context
+from ai_foundations.replay.layers.mlp import Experts, Mlp
+from ai_foundations.replay.layers.settings import Settings
+from ai_foundations.replay.network.architecture import Architecture
+from ai_foundations.replay.network.attention import Heads, attend
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.network.weights import Weight, norm_weight
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import Tensor
+from ai_foundations.replay.workload import Workload
 from ai_foundations.utils.errors import InputError
-
-if TYPE_CHECKING:
-    from ai_foundations.replay.models.model import Model
-    from ai_foundations.replay.models.settings import Settings
-    from ai_foundations.replay.step.modules import Network
-    from ai_foundations.replay.tensors.autograd import Tensor
-    from ai_foundations.replay.workload import Workload
 
 PER_LAYER_INPUTS = "per-layer inputs"
 
@@ -81,17 +78,17 @@ class Gemma4Attention(Attention):
     def cache(self, dtype: str) -> Cache:
         return Cache() if self.sharing == "reuses" else super().cache(dtype)
 
-    def weights(self, model: Model) -> Iterator[Weight]:
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
         def linear(name: str, inputs: int, outputs: int) -> Weight:
-            bias = model.details.qkv_bias
+            bias = arch.details.qkv_bias
             return Weight(self.path + name, "attention", "linear", inputs, outputs, bias)
 
-        heads, hidden = self.heads, model.hidden_size
+        heads, hidden = self.heads, arch.hidden_size
         yield linear("q_proj", hidden, heads.query * heads.dim)
-        yield norm_weight(model, self.path + "q_norm", heads.dim)
+        yield norm_weight(arch, self.path + "q_norm", heads.dim)
         if self.sharing != "reuses":
             yield linear("k_proj", hidden, heads.kv * heads.dim)
-            yield norm_weight(model, self.path + "k_norm", heads.dim)
+            yield norm_weight(arch, self.path + "k_norm", heads.dim)
             if not self.keys_are_values:
                 yield linear("v_proj", hidden, heads.kv * heads.dim)
         yield linear("o_proj", heads.query * heads.dim, hidden)
@@ -159,15 +156,15 @@ class Gemma4Experts(Experts):
         width = super().shard(gpus).intermediate_size
         return replace(self, intermediate_size=width, dense=self.dense.shard(gpus))
 
-    def weights(self, model: Model) -> Iterator[Weight]:
-        hidden = model.hidden_size
-        yield from self.dense.weights(model)
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
+        hidden = arch.hidden_size
+        yield from self.dense.weights(arch)
         yield Weight("router.proj", "mlp", "linear", hidden, self.count)
         yield Weight("router scale", "mlp", "vector", 1, hidden)
         yield Weight("experts' scales", "mlp", "vector", 1, self.count)
-        yield from self._stacked_weights(model)
+        yield from self._stacked_weights(arch)
         for name in ("dense output norm", "experts' input norm", "experts' output norm"):
-            yield norm_weight(model, name, hidden)
+            yield norm_weight(arch, name, hidden)
 
     def forward(self, net: Network, x: Tensor) -> Tensor:
         unnormed = self.dense.forward(net, net.norm("MLP norm", x))
@@ -188,48 +185,45 @@ class Gemma4Experts(Experts):
         return tape.record(shares, (scores, net.tensors["experts' scales"]))
 
 
-@dataclass(frozen=True)
-class PerLayerEmbeddings:
-    """A second embedding table, with `width` values a token for each layer."""
+def per_layer_table_weights(arch: Architecture) -> Iterator[Weight]:
+    """A second embedding table, with `per_layer_width` values a token for each layer."""
+    details, hidden = arch.details, arch.hidden_size
+    width = arch.num_layers * details.per_layer_width
+    yield Weight(
+        "embed_tokens_per_layer", "embeddings", "table", details.per_layer_vocab_size, width
+    )
+    yield Weight("per_layer_model_projection", "embeddings", "linear", hidden, width)
+    yield norm_weight(arch, "per-layer projection norm", details.per_layer_width)
 
-    width: int
-    vocab_size: int
 
-    @classmethod
-    def read(cls, settings: Settings) -> PerLayerEmbeddings | None:
-        if not settings.is_on("hidden_size_per_layer_input"):
-            return None
-        width = settings.size("hidden_size_per_layer_input")
-        return cls(width, settings.size("vocab_size_per_layer_input"))
+def per_layer_gate_weights(arch: Architecture) -> Iterator[Weight]:
+    """The weights with which a layer reads its own embedding."""
+    hidden, width = arch.hidden_size, arch.details.per_layer_width
+    yield Weight("per_layer_input_gate", "mlp", "linear", hidden, width)
+    yield Weight("per_layer_projection", "mlp", "linear", width, hidden)
+    yield norm_weight(arch, "per-layer output norm", hidden)
 
-    def outer_weights(self, model: Model) -> Iterator[Weight]:
-        hidden, width = model.hidden_size, model.num_layers * self.width
-        yield Weight("embed_tokens_per_layer", "embeddings", "table", self.vocab_size, width)
-        yield Weight("per_layer_model_projection", "embeddings", "linear", hidden, width)
-        yield norm_weight(model, "per-layer projection norm", self.width)
 
-    def layer_weights(self, model: Model) -> Iterator[Weight]:
-        yield Weight("per_layer_input_gate", "mlp", "linear", model.hidden_size, self.width)
-        yield Weight("per_layer_projection", "mlp", "linear", self.width, model.hidden_size)
-        yield norm_weight(model, "per-layer output norm", model.hidden_size)
+def per_layer_inputs(net: Network, ids: Tensor, embeddings: Tensor) -> Tensor:
+    """The inputs of all layers, as one tensor."""
+    tape, name = net.tape, PER_LAYER_INPUTS
+    rows = ops.scale(tape, net.embed("embed_tokens_per_layer", ids, name), name)
+    projected = ops.scale(tape, net.linear("per_layer_model_projection", embeddings, name), name)
+    projected = net.norm("per-layer projection norm", projected, net.num_layers)
+    return ops.scale(tape, ops.add(tape, projected, rows, name), name)
 
-    def embed(self, net: Network, ids: Tensor, embeddings: Tensor) -> Tensor:
-        """The inputs of all layers, as one tensor."""
-        tape, name = net.tape, PER_LAYER_INPUTS
-        rows = ops.scale(tape, net.embed("embed_tokens_per_layer", ids, name), name)
-        projected = ops.scale(
-            tape, net.linear("per_layer_model_projection", embeddings, name), name
-        )
-        projected = net.norm("per-layer projection norm", projected, net.model.num_layers)
-        return ops.scale(tape, ops.add(tape, projected, rows, name), name)
 
-    def of_one_layer(self, net: Network, context: Context) -> Tensor:
-        inputs = context.shared[PER_LAYER_INPUTS]
-        return ops.view(net.tape, inputs, "this layer's input", (*inputs.shape[:-1], self.width))
+def own_input(net: Network, context: Context) -> Tensor | None:
+    """One layer's slice of `per_layer_inputs`, if the model has those."""
+    if not (inputs := context.shared.get(PER_LAYER_INPUTS)):
+        return None
+    shape = (*inputs.shape[:-1], net.details.per_layer_width)
+    return ops.view(net.tape, inputs, "this layer's input", shape)
 
-    def forward(self, net: Network, x: Tensor, own: Tensor) -> Tensor:
-        update = net.activation(net.linear("per_layer_input_gate", x, "per-layer gate"))
-        update = ops.multiply(net.tape, update, own, "per-layer product")
-        update = net.linear("per_layer_projection", update, "per-layer output")
-        update = net.norm("per-layer output norm", update)
-        return ops.add(net.tape, x, update, "hidden states")
+
+def add_own_input(net: Network, x: Tensor, own: Tensor) -> Tensor:
+    update = net.activation(net.linear("per_layer_input_gate", x, "per-layer gate"))
+    update = ops.multiply(net.tape, update, own, "per-layer product")
+    update = net.linear("per_layer_projection", update, "per-layer output")
+    update = net.norm("per-layer output norm", update)
+    return ops.add(net.tape, x, update, "hidden states")

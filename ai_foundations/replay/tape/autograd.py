@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.replay.tensors.ledger import FIRST_PRODUCT, Entry, Shape, Span, Tag
+from ai_foundations.replay.tape.ledger import FIRST_PRODUCT, Entry, Shape, Span, Tag
 
 BYTES = {"bool": 1, "bf16": 2, "fp16": 2, "fp32": 4, "int64": 8}
 
@@ -27,7 +27,7 @@ class Tensor:
         self.by_head = False  # laid out head after head, not token after token
 
 
-class Allocation(Tensor):
+class OwningTensor(Tensor):
     """A tensor that owns its memory, and writes its allocation and its release in the ledger."""
 
     __slots__ = ("entries", "size", "tag")
@@ -54,13 +54,13 @@ class Slot:
 
     def __init__(self, tag: Tag) -> None:
         self.tag = tag
-        self.gradient: Allocation | None = None
+        self.gradient: OwningTensor | None = None
 
-    def receive(self, gradient: Allocation) -> None:
+    def receive(self, gradient: OwningTensor) -> None:
         if self.gradient is None:
             self.gradient = gradient
         else:  # the sum, under a copy of the tag, which tells it from the two that it replaces
-            self.gradient = Allocation(gradient.entries, (*self.tag,))
+            self.gradient = OwningTensor(gradient.entries, (*self.tag,))
 
 
 # An operation: its output's slot, its inputs' slots, what it saved for backward, the scratch
@@ -103,7 +103,7 @@ class Tape:
         self.last_saved = 0  # how many entries there were when a tensor was last saved
 
     def new(self, name: str, shape: Shape, dtype: str) -> Tensor:
-        return Allocation(self.entries, (name, self.component, shape, dtype))
+        return OwningTensor(self.entries, (name, self.component, shape, dtype))
 
     def new_product(self, name: str, shape: Shape, dtype: str) -> Tensor:
         product = self.new(name, shape, dtype)
@@ -178,7 +178,7 @@ class Tape:
                 if passes and incoming and slot.tag[2:] == incoming.tag[2:]:
                     made.append(incoming)
                 else:
-                    made.append(Allocation(entries, slot.tag))
+                    made.append(OwningTensor(entries, slot.tag))
             if is_early:
                 entries += map(released, extra)
             elif extra:

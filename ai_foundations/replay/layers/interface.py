@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from ai_foundations.replay.models.model import Model
-    from ai_foundations.replay.models.weights import Weight
-    from ai_foundations.replay.step.modules import Network
-    from ai_foundations.replay.tensors.autograd import Tensor
+from ai_foundations.replay.network.architecture import Architecture
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.network.weights import Weight
+from ai_foundations.replay.tape.autograd import Tensor
 
 
 class Context(NamedTuple):
@@ -32,7 +31,7 @@ class AttentionKind(Protocol):
 
     note: ClassVar[str]  # what an estimate must say about it, if anything
 
-    def weights(self, model: Model) -> Iterator[Weight]:
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
         """Its weights. Within a model, weights of different shapes need different names."""
 
     def forward(self, net: Network, x: Tensor, context: Context) -> tuple[Tensor, Tensor | None]:
@@ -50,7 +49,7 @@ class MlpKind(Protocol):
 
     note: ClassVar[str]
 
-    def weights(self, model: Model) -> Iterator[Weight]: ...
+    def weights(self, arch: Architecture) -> Iterator[Weight]: ...
 
     def forward(self, net: Network, x: Tensor) -> Tensor: ...
 

@@ -1,20 +1,23 @@
 """`estimate`, and functions for one component: weights, KV cache and model state, in bytes."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ai_foundations.gpu.gpus import DEFAULT_GPU, Gpu, find_gpu
-from ai_foundations.memory.estimator.result import Estimate
-from ai_foundations.memory.estimator.step_verdict import explained_verdict
-from ai_foundations.replay.models import UnknownArchitecture, load_model, read_config
+from ai_foundations.gpu.room import Room
+from ai_foundations.gpu.verdict import NCCL_BYTES, GpuVerdict
+from ai_foundations.memory.result import Estimate
+from ai_foundations.replay.models import Model, UnknownArchitecture, load_model, read_config
 from ai_foundations.replay.models.load import ModelSource
 from ai_foundations.replay.step import caveats
 from ai_foundations.replay.step.adapters import adapters
-from ai_foundations.replay.step.cache import decoding_cache_bytes
 from ai_foundations.replay.step.formats import as_run
-from ai_foundations.replay.step.replay import replay
+from ai_foundations.replay.step.replay import Replay, replay
+from ai_foundations.replay.step.requests import requests_of
 from ai_foundations.replay.step.sharding import shard
-from ai_foundations.replay.step.state import ModelState, optimizer_bytes
-from ai_foundations.replay.tensors.autograd import BYTES
+from ai_foundations.replay.step.state import ModelState, decoding_cache_bytes, optimizer_bytes
+from ai_foundations.replay.tape.autograd import BYTES
 from ai_foundations.replay.workload import Workload, whole_number
 
 
@@ -34,7 +37,7 @@ def estimate(model: ModelSource, gpu: str | Gpu | None = None, **options: Any) -
     try:
         loaded = load_model(model, asked.text_only)
     except UnknownArchitecture as unknown:
-        from ai_foundations.memory.estimator.traced import traced_estimate
+        from ai_foundations.memory.traced import traced_estimate
 
         return traced_estimate(unknown, *read_config(model), asked, card, gpu is not None)
     workload = as_run(loaded, asked)
@@ -102,3 +105,29 @@ def model_state_bytes(
         "optimizer": optimizer_bytes(count, workload.dtype, workload),
     }
     return {component: shard(size, component, workload) for component, size in whole.items()}
+
+
+def bare_verdict(model: Model, step: Replay, gpu: Gpu) -> GpuVerdict:
+    """The verdict without its warnings."""
+    workload, peak = step.state.workload, step.ledger.peak
+    room = Room(partial(requests_of, step.ledger, step.state), workload.allocator_settings)
+    return GpuVerdict(
+        gpu,
+        peak,
+        room,
+        libraries={"NCCL": NCCL_BYTES} if workload.gpus > 1 else {},
+        failures=tuple(caveats.failures_on(gpu, model, workload)),
+        unknowns=tuple(caveats.unknowns(model, workload, gpu)),
+    )
+
+
+def explained_verdict(model: Model, step: Replay, gpu: Gpu) -> GpuVerdict:
+    """The verdict, with what is slow or wasteful on this GPU."""
+    verdict, workload, fallback = bare_verdict(model, step, gpu), step.state.workload, 0
+    warnings = [*verdict.failures, *caveats.speed_warnings(gpu, model, workload)]
+    if "math" in step.kernels:
+        fused = replay(model, replace(workload, attention="flash"), gpu)
+        fallback = max(0, verdict.peak_bytes - fused.ledger.peak)
+        if fallback > verdict.peak_bytes // 100:
+            warnings.append(caveats.unfused_warning(gpu, model, workload, fallback))
+    return replace(verdict, warnings=tuple(warnings), fallback_bytes=fallback)

@@ -1,4 +1,4 @@
-"""Quantised weight formats: how many bytes a matrix takes, scales included."""
+"""Quantised formats: how many bytes a matrix or a KV cache takes, scales included."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ai_foundations.gpu.gpus import HOPPER, Gpu
-from ai_foundations.replay.models.weights import HEAD, Weight
+from ai_foundations.replay.network.weights import HEAD, Weight
 from ai_foundations.replay.workload import brief, whole_number
 from ai_foundations.utils.errors import InputError
 
@@ -246,3 +246,16 @@ def _skipped(settings: Mapping[str, Any]) -> tuple[list[str], list[tuple[str, in
         elif name := path.rpartition("*")[2].strip("."):
             everywhere.append(name)
     return everywhere, in_layers
+
+
+_CACHE_BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "fp8": 8, "int8": 8, "int4": 4}
+_CACHE_GROUP = 64  # values that share a scale in transformers' quantised cache
+
+
+def cache_bytes(values: int, dtype: str) -> int:
+    return ceil_div(values * _CACHE_BITS[dtype], 8)
+
+
+def cache_scale_bytes(values: int, dtype: str) -> int:
+    """A cache of integers also has a 16-bit scale and zero point for each group of values."""
+    return 4 * ceil_div(values, _CACHE_GROUP) if dtype.startswith("int") else 0

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ai_foundations.gpu.kernels import AttentionCall, Kernel, attention_kernels
 from ai_foundations.gpu.workspaces import attention_backward_bytes
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.autograd import BYTES, Tensor, entry, scratch, workspace
-
-if TYPE_CHECKING:
-    from ai_foundations.replay.step.modules import Network
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import BYTES, Tensor, entry, scratch, workspace
 
 # Above this, transformers repeats grouped KV heads before it calls a fused kernel.
 _WIDEST_GROUPED_HEAD = 256
@@ -47,7 +45,7 @@ def _repeated(net: Network, heads: Heads, x: Tensor) -> Tensor:
 def _kernel(net: Network, heads: Heads, q: Tensor, grouped: bool, masked: bool) -> Kernel:
     if net.workload.attention == "flash":
         return "flash"
-    drops = net.drops_out and net.model.details.attention_dropout
+    drops = net.drops_out and net.details.attention_dropout
     call = AttentionCall(q.dtype, heads.dim, heads.value_dim, grouped, masked, net.training, drops)
     return attention_kernels(net.tape.gpu, call)[0]
 
@@ -80,7 +78,7 @@ def _fused(
     batch, length, _ = q.shape
     mixed = tape.new("attended values", _mixed_shape(heads, q), q.dtype)
     totals = tape.new("attention row totals", (batch, heads.query, length), "fp32")
-    sinks = [net.tensors["sinks"]] if net.model.family.attention_sinks else []
+    sinks = [net.tensors["sinks"]] if net.family.attention_sinks else []
     queries = batch * length * heads.query
     repeated = queries * (heads.dim + heads.value_dim) * BYTES[q.dtype] if grouped else 0
     extra = workspace("attention", attention_backward_bytes(queries, heads.dim, repeated))
@@ -105,7 +103,7 @@ def _math(
     probabilities = _softmax(net, scores)
     tape.spike(entry(("softmax workspace", "temporary", shape, "bool")))  # finds fully masked rows
     del scores
-    probabilities = net.dropout(probabilities, net.model.details.attention_dropout)
+    probabilities = net.dropout(probabilities, net.details.attention_dropout)
     probabilities.by_head = True
     # PyTorch also returns the probabilities in the inputs' dtype, which `sdpa` then drops.
     _returned = dtype != "fp32" and tape.new("returned probabilities", shape, dtype)
@@ -127,7 +125,7 @@ def _interleaved(net: Network, heads: Heads, x: Tensor) -> Tensor:
 def _scores(net: Network, heads: Heads, q: Tensor, k: Tensor) -> Tensor:
     tape, (batch, length, _), name = net.tape, q.shape, "attention scores"
     shape = (batch, heads.query, length, length)
-    if not net.model.details.upcasts_scores:
+    if not net.details.upcasts_scores:
         return ops.scale(tape, _product(net, heads, q, k, name, shape), name)
     _unfilled = tape.new(name, shape, "fp32")
     q, k = _folded(net, heads, q), _folded(net, heads, k)
@@ -137,21 +135,21 @@ def _scores(net: Network, heads: Heads, q: Tensor, k: Tensor) -> Tensor:
 def _eager(
     net: Network, heads: Heads, q: Tensor, k: Tensor, v: Tensor, mask: Tensor
 ) -> tuple[Tensor, Tensor]:
-    tape, model = net.tape, net.model
+    tape = net.tape
     keys, values = _repeated(net, heads, k), _repeated(net, heads, v)
     scores = _scores(net, heads, q, keys)
-    if model.details.caps_scores:
+    if net.details.caps_scores:
         scores = ops.scale(tape, scores, "attention scores")
         scores = ops.saving_output(tape, scores, "capped attention scores")
         scores = ops.scale(tape, scores, "attention scores")
     scores = ops.add(tape, scores, mask, "attention scores")
-    drops = model.details.attention_dropout
-    if model.family.attention_sinks:
+    drops = net.details.attention_dropout
+    if net.family.attention_sinks:
         joined = ops.add(tape, scores, net.tensors["sinks"], "attention scores with sinks")
         joined = ops.scale(tape, joined, joined.name)
         scores = net.dropout(_softmax(net, joined), drops)
         scores = ops.cast(tape, scores, values.dtype)
-    elif model.family.layer == "gpt2":
+    elif net.family.layer == "gpt2":
         scores = _softmax(net, ops.upcast(tape, scores))
         scores = ops.cast(tape, scores, values.dtype)
         scores = net.dropout(scores, drops)

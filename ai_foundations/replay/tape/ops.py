@@ -3,8 +3,8 @@
 from math import prod
 
 from ai_foundations.gpu.workspaces import column_sum_bytes
-from ai_foundations.replay.tensors.autograd import (
-    Allocation,
+from ai_foundations.replay.tape.autograd import (
+    OwningTensor,
     Tape,
     Tensor,
     entry,
@@ -12,7 +12,7 @@ from ai_foundations.replay.tensors.autograd import (
     scratch,
     workspace,
 )
-from ai_foundations.replay.tensors.ledger import FIRST_PRODUCT, Entry, Shape
+from ai_foundations.replay.tape.ledger import FIRST_PRODUCT, Entry, Shape
 
 
 def promoted(a: Tensor, b: Tensor) -> str:
@@ -44,7 +44,7 @@ def autocast_weight(tape: Tape, weight: Tensor, trainable: bool) -> Tensor:
     if cached := tape.cached_casts.get(weight.name):
         return cached
     tag = (f"autocast copy of {weight.name}", "temporary", weight.shape, tape.autocast)
-    copy = Allocation(tape.entries, tag)
+    copy = OwningTensor(tape.entries, tag)
     if weight.name in tape.cast_slots:
         copy.slot = tape.cast_slots[weight.name]
         return copy

@@ -1,23 +1,71 @@
-"""A mixture of experts: a router sends each token to a few of many small MLPs."""
+"""The half of a layer that works on each token alone: a dense MLP, or a mixture of experts."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from ai_foundations.replay.models.layers.mlp import Mlp, gate_halves
-from ai_foundations.replay.models.quantization import ceil_div
-from ai_foundations.replay.models.weights import Weight
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.autograd import BYTES, Tensor, entry
+from ai_foundations.replay.layers.settings import Settings
+from ai_foundations.replay.network.architecture import Architecture
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.network.quantization import ceil_div
+from ai_foundations.replay.network.weights import Weight
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import BYTES, Tensor, entry
 from ai_foundations.utils.errors import InputError
 
-if TYPE_CHECKING:
-    from ai_foundations.replay.models.model import Model
-    from ai_foundations.replay.models.settings import Settings
-    from ai_foundations.replay.step.modules import Network
+
+@dataclass(frozen=True)
+class Mlp:
+    width: int
+    path: str = "mlp."  # how the names of its weights begin
+
+    note: ClassVar[str] = ""
+
+    @classmethod
+    def read(cls, settings: Settings, index: int) -> Mlp:
+        return cls(settings.size("intermediate_size", 4 * settings.size("hidden_size")))
+
+    def shard(self, gpus: int) -> Mlp:
+        return replace(self, width=ceil_div(self.width, gpus))
+
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
+        names, hidden, bias = arch.family.names, arch.hidden_size, arch.details.mlp_bias
+        is_fused = arch.family.gated and len(names.up) == 1
+        for name in names.up:
+            outputs = 2 * self.width if is_fused else self.width
+            yield Weight(name.replace("mlp.", self.path), "mlp", "linear", hidden, outputs, bias)
+        down = names.down.replace("mlp.", self.path)
+        yield Weight(down, "mlp", "linear", self.width, hidden, bias)
+
+    def forward(self, net: Network, x: Tensor) -> Tensor:
+        names, path = net.family.names, self.path
+        if len(names.up) == 2:
+            inner = net.activation(net.linear(path + "gate_proj", x, "MLP gate"))
+            up = net.linear(path + "up_proj", x, "MLP up")
+            inner = ops.multiply(net.tape, inner, up, "MLP product")
+            del up
+            return net.linear(path + "down_proj", inner, "MLP output")
+        inner = net.linear(names.up[0], x, "MLP inner values")
+        if net.family.gated:
+            return net.linear(names.down, gate_halves(net, inner), "MLP output")
+        inner = net.activation(inner)
+        return net.linear(names.down, inner, "MLP output")
+
+
+def gate_halves(net: Network, both: Tensor) -> Tensor:
+    """Gates one half of a fused projection by the other."""
+    tape, half = net.tape, both.shape[-1] // 2
+    if not net.family.clamps_gate:
+        gate, up = ops.split(tape, both, gate=half, up=half)
+        return ops.multiply(tape, up, net.activation(gate), "MLP product")
+    gate, up = (ops.view(tape, both, name, (*both.shape[:-1], half)) for name in ("gate", "up"))
+    gate, up = ops.clamp(tape, gate, "clamped gate"), ops.clamp(tape, up, "clamped up")
+    opening = net.activation(gate)
+    return ops.multiply(tape, ops.shift(tape, up, "clamped up plus one"), opening, "MLP product")
+
 
 ROUTER = "mlp.gate"
 EXPERTS_UP = "mlp.experts.gate_up_proj"
@@ -29,6 +77,8 @@ _WEIGHING_BYTES = 2**28
 
 @dataclass(frozen=True)
 class Experts:
+    """A router sends each token to a few of many small MLPs."""
+
     count: int
     per_token: int
     intermediate_size: int
@@ -60,14 +110,14 @@ class Experts:
     def _shared_mlp(self) -> Mlp:
         return Mlp(self.shared * self.intermediate_size, "mlp.shared_experts.")
 
-    def weights(self, model: Model) -> Iterator[Weight]:
-        yield Weight(ROUTER, "mlp", "router", model.hidden_size, self.count, self.bias)
-        yield from self._stacked_weights(model)
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
+        yield Weight(ROUTER, "mlp", "router", arch.hidden_size, self.count, self.bias)
+        yield from self._stacked_weights(arch)
         if self.shared:
-            yield from self._shared_mlp.weights(model)
+            yield from self._shared_mlp.weights(arch)
 
-    def _stacked_weights(self, model: Model) -> Iterator[Weight]:
-        hidden, width = model.hidden_size, self.intermediate_size
+    def _stacked_weights(self, arch: Architecture) -> Iterator[Weight]:
+        hidden, width = arch.hidden_size, self.intermediate_size
         up, down = self.path + "gate_up_proj", self.path + "down_proj"
         yield Weight(up, "experts", "experts", hidden, 2 * width, self.bias, self.count)
         yield Weight(down, "experts", "experts", width, hidden, self.bias, self.count)
@@ -80,7 +130,7 @@ class Experts:
 
     def _shares(self, net: Network, x: Tensor) -> Tensor:
         """The routing weights: how much each of a token's experts adds to its output."""
-        tape, fp32_from = net.tape, net.model.family.routes_in_fp32
+        tape, fp32_from = net.tape, net.family.routes_in_fp32
         read = ops.cast(tape, x, "fp32") if fp32_from == "input" else x
         scores = ops.cast(tape, net.product(net.matrix(ROUTER), read, "router scores"), "fp32")
         scores = ops.saving_output(tape, scores, "router probabilities")
@@ -126,9 +176,9 @@ class GatedSharedExperts(Experts):
     def _shared_mlp(self) -> Mlp:
         return self.shared_expert
 
-    def weights(self, model: Model) -> Iterator[Weight]:
-        yield from super().weights(model)
-        yield Weight("mlp.shared_expert_gate", "mlp", "linear", model.hidden_size, 1)
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
+        yield from super().weights(arch)
+        yield Weight("mlp.shared_expert_gate", "mlp", "linear", arch.hidden_size, 1)
 
     def forward(self, net: Network, x: Tensor) -> Tensor:
         tape, shared = net.tape, self.shared_expert.forward(net, x)
@@ -149,7 +199,9 @@ def _weighted_sum(net: Network, rows: Tensor, shares: Tensor) -> Tensor:
     shape = (at_once, per_token, hidden)
     product = entry(("experts' outputs, weighted", "temporary", shape, dtype))
     total = entry(("experts' outputs, summed", "temporary", (at_once, hidden), dtype))
-    inside = [product] * bool(shares.slot) + [product, total] * (dtype != rows.dtype)
+    inside = [product] if shares.slot else []
+    if dtype != rows.dtype:
+        inside += [product, total]
     tape.spike(product, total)
     mixed = tape.new("MLP output", (*rows.shape[:2], hidden), rows.dtype)
     tape.record(mixed, (rows, shares), (rows, shares), inside)

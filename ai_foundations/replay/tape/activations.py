@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.autograd import Tape, Tensor
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import Tape, Tensor
 
 _NAME = "MLP activation"
 

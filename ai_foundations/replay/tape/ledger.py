@@ -45,14 +45,14 @@ class LiveTensor(NamedTuple):
 class Span:
     """A sequence of log entries that can be repeated, once for each identical layer."""
 
-    __slots__ = ("climb", "entries", "height", "net")
+    __slots__ = ("entries", "growth", "peak", "peak_index")
 
     def __init__(self, entries: list[Entry]) -> None:
         levels = list(accumulate(map(_SIZE, entries), initial=0))
         self.entries = entries
-        self.net = levels[-1]
-        self.height = max(levels)
-        self.climb = levels.index(self.height)  # how many entries lead up to the highest point
+        self.growth = levels[-1]  # the bytes that it leaves allocated
+        self.peak = max(levels)
+        self.peak_index = levels.index(self.peak)  # how many entries lead up to the highest point
 
     def followed_by(self, entries: list[Entry]) -> "Span":
         return Span(self.entries + entries)
@@ -65,12 +65,12 @@ class Stage(NamedTuple):
     times: int = 1
 
     @property
-    def plays_before_top(self) -> int:
+    def repeats_before_peak(self) -> int:
         """How many repeats come before the one with the peak.
 
         A span that leaves memory allocated peaks in its last repeat, and any other in its first.
         """
-        return self.times - 1 if self.span.net > 0 else 0
+        return self.times - 1 if self.span.growth > 0 else 0
 
 
 class Ledger:
@@ -80,28 +80,30 @@ class Ledger:
         self.stages = stages
         self.peak_by_phase: dict[str, int] = {}
         self.held_after: dict[str, int] = {}
-        self.peak = self._top = level = 0
+        self.peak = self._peak_stage = level = 0
         for index, stage in enumerate(stages):
             phase, _, span, times = stage
-            top = level + span.height + (stage.plays_before_top * span.net if times > 1 else 0)
-            level = self.held_after[phase] = level + times * span.net
-            if phase != "start" and top > self.peak_by_phase.get(phase, 0):
-                self.peak_by_phase[phase] = top
-                if top > self.peak:
-                    self.peak, self._top = top, index
+            highest = (
+                level + span.peak + (stage.repeats_before_peak * span.growth if times > 1 else 0)
+            )
+            level = self.held_after[phase] = level + times * span.growth
+            if phase != "start" and highest > self.peak_by_phase.get(phase, 0):
+                self.peak_by_phase[phase] = highest
+                if highest > self.peak:
+                    self.peak, self._peak_stage = highest, index
 
     @property
     def peak_phase(self) -> str:
-        return self.stages[self._top].phase
+        return self.stages[self._peak_stage].phase
 
     def _up_to_peak(self) -> Iterator[tuple[list[Entry], int]]:
-        """Runs of entries before the peak, each with how often it was played."""
-        top = self.stages[self._top]
-        plays = {top.span: top.plays_before_top}
-        for _, _, span, times in self.stages[: self._top]:
-            plays[span] = plays.get(span, 0) + times
-        yield from ((span.entries, times) for span, times in plays.items() if times)
-        yield top.span.entries[: top.span.climb], 1
+        """Runs of entries before the peak, each with how often it was repeated."""
+        highest = self.stages[self._peak_stage]
+        repeats = {highest.span: highest.repeats_before_peak}
+        for _, _, span, times in self.stages[: self._peak_stage]:
+            repeats[span] = repeats.get(span, 0) + times
+        yield from ((span.entries, times) for span, times in repeats.items() if times)
+        yield highest.span.entries[: highest.span.peak_index], 1
 
     def components_at_peak(self) -> dict[str, int]:
         return _add(_NOTHING, self._up_to_peak())
@@ -125,9 +127,12 @@ class Ledger:
         held = _NOTHING
         for stage in self.stages:
             phase, label, span, times = stage
-            if span.height > max(span.net, 0):
-                climb = [(span.entries, stage.plays_before_top), (span.entries[: span.climb], 1)]
-                yield Point(phase, label, _add(held, climb))
+            if span.peak > max(span.growth, 0):
+                rise = [
+                    (span.entries, stage.repeats_before_peak),
+                    (span.entries[: span.peak_index], 1),
+                ]
+                yield Point(phase, label, _add(held, rise))
             held = _add(held, [(span.entries, times)])
             yield Point(phase, label, held)
 
@@ -136,7 +141,7 @@ _NOTHING: dict[str, int] = {}
 
 
 def _add(held: dict[str, int], runs: Iterable[tuple[list[Entry], int]]) -> dict[str, int]:
-    """Bytes by component after playing `runs`, in their usual order and without zeros."""
+    """Bytes by component after `runs`, in their usual order and without zeros."""
     totals: dict[str, int] = {**dict.fromkeys(COMPONENTS, 0), **held}
     for entries, times in runs:
         for size, tag, _ in entries:

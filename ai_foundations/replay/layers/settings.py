@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from ai_foundations.replay.models.family import Family
+from ai_foundations.replay.network.architecture import Family
 from ai_foundations.replay.workload import brief, whole_number
 from ai_foundations.utils.errors import InputError
 
 MAX_LAYERS = 4096
 MAX_SIZE = 2**31
-FULL, SLIDING = "full_attention", "sliding_attention"
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 
 
 def section(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
@@ -94,11 +94,11 @@ class Settings:
     @cached_property
     def layer_types(self) -> list[str]:
         """Each layer's type of attention, under transformers' names."""
-        if "full_attention_interval" in self.family.defaults:
+        if self.family.has_linear_attention:
             if types := self.for_each_layer("layer_types"):
                 return types
             is_linear = self._all_but_every("full_attention_interval")
-            return ["linear_attention" if linear else FULL for linear in is_linear]
+            return [LINEAR if linear else FULL for linear in is_linear]
         types = [SLIDING if sliding else FULL for sliding in self._sliding_layers()]
         return [*types[:-1], FULL] if self.family.last_layer_is_full else types
 

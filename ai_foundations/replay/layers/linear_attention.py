@@ -7,19 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from ai_foundations.replay.models.layers.interface import Cache, Context
-from ai_foundations.replay.models.quantization import ceil_div
-from ai_foundations.replay.models.weights import Weight
-from ai_foundations.replay.tensors import ops
-from ai_foundations.replay.tensors.autograd import BYTES, Tape, Tensor, entry, scratch
+from ai_foundations.replay.layers.interface import Cache, Context
+from ai_foundations.replay.layers.settings import Settings
+from ai_foundations.replay.network.architecture import Architecture
+from ai_foundations.replay.network.modules import Network
+from ai_foundations.replay.network.quantization import ceil_div
+from ai_foundations.replay.network.weights import Weight
+from ai_foundations.replay.tape import ops
+from ai_foundations.replay.tape.autograd import BYTES, Tape, Tensor, entry, scratch
 from ai_foundations.utils.errors import InputError
-
-if TYPE_CHECKING:
-    from ai_foundations.replay.models.model import Model
-    from ai_foundations.replay.models.settings import Settings
-    from ai_foundations.replay.step.modules import Network
 
 _CHUNK = 64  # tokens that the delta rule takes at a time
 
@@ -76,8 +74,8 @@ class GatedDeltaNet:
         recurrent = self.value_heads * self.key_dim * self.value_dim * BYTES["fp32"]
         return Cache(state_bytes=convolution + recurrent)
 
-    def weights(self, model: Model) -> Iterator[Weight]:
-        hidden, heads = model.hidden_size, self.value_heads
+    def weights(self, arch: Architecture) -> Iterator[Weight]:
+        hidden, heads = arch.hidden_size, self.value_heads
         if self.fused:
             widths = {"qkvz": self._channels + self._values, "ba": 2 * heads}
         else:

@@ -1,1 +1,0 @@
-"""`estimate`, and its result as figures, as a report and as a command."""
