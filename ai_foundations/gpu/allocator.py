@@ -6,7 +6,7 @@ It rounds, splits and merges as PyTorch does. It has one stream, and it holds no
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.report import Paragraph, Report, Reported
@@ -115,6 +115,12 @@ def _size_once_expanded(block: Block) -> int:
     return block.size + (block.after.size if block.after and not block.after.mapped else 0)
 
 
+def _is_kept_to_grow(block: Block, larger: Block) -> bool:
+    if not block.after or block.after.mapped:
+        return False
+    return _size_once_expanded(larger) < _size_once_expanded(block)
+
+
 def _whole_bytes(size: float, what: str) -> int:
     if isinstance(size, bool) or not isinstance(size, Real) or not 1 <= size <= _MAX_BYTES:
         raise InputError(
@@ -157,6 +163,8 @@ class CachingAllocator(Reported):
         self.capacity_bytes = _whole_bytes(capacity_bytes, "The capacity")
         self.allocated_bytes = self.max_allocated_bytes = self.max_reserved_bytes = 0
         self.reserved_bytes = 0  # all that has been taken from CUDA, whether in use or cached
+        # With any capacity from `max_reserved_bytes` to below this, all would have gone the same.
+        self._least_refused = _ALL_ADDRESSES
         self.configure(AllocatorSettings(expandable_segments, max_split_size_mb))
         self._segments: dict[Segment, None] = {}
         self._lowest_address = 0
@@ -173,6 +181,7 @@ class CachingAllocator(Reported):
                 f"`max_split_size_mb` must be a whole number of at least {MIN_SPLIT_SIZE_MB}."
             )
         self.settings = settings
+        self._takes_smallest = not (settings.expandable_segments or limit)
         self._oversize = limit * MIB if limit else 2 * _ALL_ADDRESSES
 
     @property
@@ -215,27 +224,45 @@ class CachingAllocator(Reported):
             for _, _, block in cached.copy():
                 self._release(block)
 
+    # A verdict runs the next two methods for every tensor of a step, so they make few calls.
+
     def _allocate(self, num_bytes: int) -> Block:
         size = -(-num_bytes // _MIN_BLOCK) * _MIN_BLOCK
         pool: Pool = "small" if size <= SMALL_REQUEST else "large"
-        block = self._best_fit(size, pool) or self._from_cuda(size, pool)
-        rest = block.size - size
-        if pool == "small" or self.settings.expandable_segments:
-            is_worth_keeping = rest > 0
+        cached = self._cached[pool]
+        place = bisect_left(cached, (size,))
+        if place < len(cached) and self._takes_smallest:
+            found, address, block = cached.pop(place)
         else:
-            is_worth_keeping = rest > SMALL_REQUEST and size < self._oversize
+            block = self._preferred(cached, place, size) or self._from_cuda(size, pool)
+            found, address = block.size, block.segment.address + block.offset
+        rest = found - size
+        if rest > SMALL_REQUEST and size < self._oversize:
+            is_worth_keeping = True
+        else:
+            is_worth_keeping = rest > 0 and (pool == "small" or self.settings.expandable_segments)
         if is_worth_keeping:  # otherwise the rest goes with the block
-            self._cache(_split(block, size))
+            insort(cached, (rest, address + size, _split(block, size)))
         block.in_use = True
-        self.allocated_bytes += block.size
-        if self.allocated_bytes > self.max_allocated_bytes:
-            self.max_allocated_bytes = self.allocated_bytes
+        self.allocated_bytes = allocated = self.allocated_bytes + block.size
+        if allocated > self.max_allocated_bytes:
+            self.max_allocated_bytes = allocated
         return block
 
     def _free(self, block: Block) -> None:
         block.in_use = False
         self.allocated_bytes -= block.size
-        self._cache(self._merged(block))
+        segment, before, after = block.segment, block.before, block.after
+        cached, address = self._cached[segment.pool], segment.address + block.offset
+        if after and not after.in_use and after.mapped:
+            del cached[bisect_left(cached, (after.size, address + block.size))]
+            _join(block, after)
+        if before and not before.in_use and before.mapped:
+            address -= before.size
+            del cached[bisect_left(cached, (before.size, address))]
+            _join(before, block)
+            block = before
+        insort(cached, (block.size, address, block))
 
     def _cache(self, block: Block) -> None:
         segment = block.segment
@@ -260,14 +287,15 @@ class CachingAllocator(Reported):
             return before
         return block
 
-    def _best_fit(self, size: int, pool: Pool) -> Block | None:
-        cached = self._cached[pool]
-        place = bisect_left(cached, (size,))
+    def _preferred(
+        self, cached: list[tuple[int, int, Block]], place: int, size: int
+    ) -> Block | None:
+        """The cached block that the settings allow. Those from `place` on are large enough."""
         if place == len(cached):
             return None
         if self.settings.expandable_segments:  # a block that can grow is kept for a larger request
-            while place + 1 < len(cached) and (
-                _size_once_expanded(cached[place + 1][2]) < _size_once_expanded(cached[place][2])
+            while place + 1 < len(cached) and _is_kept_to_grow(
+                cached[place][2], cached[place + 1][2]
             ):
                 place += 1
         found = cached[place][0]
@@ -290,7 +318,10 @@ class CachingAllocator(Reported):
         return self._new_segment(_segment_size(size), pool, mapped=True).first
 
     def _is_too_much(self, size: int, pool: Pool) -> bool:
-        return self.reserved_bytes + self._new_bytes(size, pool) > self.capacity_bytes
+        wanted = self.reserved_bytes + self._new_bytes(size, pool)
+        if wanted > self.capacity_bytes:
+            self._least_refused = min(self._least_refused, wanted)
+        return wanted > self.capacity_bytes
 
     def _new_bytes(self, size: int, pool: Pool) -> int:
         if self.settings.expandable_segments:
@@ -389,11 +420,12 @@ class CachingAllocator(Reported):
     def replay(self, requests: Requests) -> None:
         """Makes each of the requests in turn."""
         blocks: list[Block] = []
+        keep, allocate, free = blocks.append, self._allocate, self._free
         for request in requests:
             if request > 0:
-                blocks.append(self._allocate(request))
+                keep(allocate(request))
             elif request < 0:
-                self._free(blocks[~request])
+                free(blocks[~request])
             else:
                 self.empty_cache()
 
@@ -412,12 +444,20 @@ class CachingAllocator(Reported):
         return Report((title, Paragraph(totals), SegmentPicture(pieces, self.capacity_bytes)))
 
 
-def reserved_in(requests: Requests, room_bytes: int, settings: AllocatorSettings) -> int | None:
-    """The most that is reserved within `room_bytes`, or None if the requests run out of memory."""
-    allocator = CachingAllocator(1, *settings)
+class Outcome(NamedTuple):
+    """How a run ends. It takes the same course in each of `rooms`."""
+
+    completes: bool
+    reserved_bytes: int  # at most
+    rooms: range
+
+
+def outcome_in(requests: Requests, room_bytes: int, settings: AllocatorSettings) -> Outcome:
+    allocator, completes = CachingAllocator(1, *settings), True
     allocator.capacity_bytes = room_bytes
     try:
         allocator.replay(requests)
     except AllocatorOutOfMemory:
-        return None
-    return allocator.max_reserved_bytes
+        completes = False
+    reserved = allocator.max_reserved_bytes
+    return Outcome(completes, reserved, range(reserved, allocator._least_refused))

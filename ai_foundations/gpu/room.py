@@ -6,7 +6,7 @@ It needs more than the peak, because a segment with one tensor left in it cannot
 from collections.abc import Callable
 from functools import cached_property
 
-from ai_foundations.gpu.allocator import Requests, reserved_in
+from ai_foundations.gpu.allocator import Outcome, Requests, outcome_in
 from ai_foundations.gpu.allocator_settings import AllocatorSettings
 
 _ENDLESS = 2**128
@@ -19,7 +19,7 @@ class Room:
 
     def __init__(self, make_requests: Callable[[], Requests], settings: AllocatorSettings) -> None:
         self._make_requests, self._settings = make_requests, settings
-        self._reserved: dict[int, int | None] = {}  # by the room that was tried
+        self._outcomes: list[Outcome] = []
 
     @cached_property
     def _requests(self) -> Requests:
@@ -27,11 +27,11 @@ class Room:
 
     def reserved_in(self, room: int) -> int | None:
         """The most that is reserved, or None if the run is out of memory in `room` bytes."""
-        for tried, reserved in self._reserved.items():
-            if tried == room or (reserved is not None and reserved <= room <= tried):
-                return reserved  # room that was never used changes nothing
-        self._reserved[room] = reserved_in(self._requests, room, self._settings)
-        return self._reserved[room]
+        outcome = next((known for known in self._outcomes if room in known.rooms), None)
+        if outcome is None:
+            outcome = outcome_in(self._requests, room, self._settings)
+            self._outcomes.append(outcome)
+        return outcome.reserved_bytes if outcome.completes else None
 
     @property
     def unlimited(self) -> int:

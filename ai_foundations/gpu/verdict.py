@@ -126,9 +126,14 @@ class GpuVerdict:
     @property
     def fits(self) -> bool:
         # The same as a status of "fits", with no replay that a search can do without.
-        if self.peak_bytes + self._outside_bytes > self.tight_above_bytes:
-            return False
-        return self._completes_in(self.capacity_bytes) and self.status == "fits"
+        limits = (self.tight_above_bytes, self.capacity_bytes)
+        return self.may_fit and all(map(self._completes_in, limits))
+
+    @property
+    def may_fit(self) -> bool:
+        """Whether it would fit with no gaps between tensors, which takes no replay to say."""
+        has_room = self.peak_bytes + self._outside_bytes <= self.tight_above_bytes
+        return has_room and not (self.unknowns or self.failures or self.ran_out_at)
 
     @property
     def headline(self) -> str:

@@ -104,7 +104,10 @@ class Workload:
     max_split_size_mb: int | None = None
 
     def __post_init__(self) -> None:
-        for name, value in self.options().items():
+        self._check(self.options())
+
+    def _check(self, options: dict[str, Any]) -> None:
+        for name, value in options.items():
             if name != "lora_targets" and value is not _DEFAULTS[name]:
                 object.__setattr__(self, name, _checked(name, value))
         object.__setattr__(self, "lora_targets", _targets(self.lora_targets, self.lora_rank))
@@ -123,6 +126,13 @@ class Workload:
     def options(self) -> dict[str, Any]:
         """Every option by name, ready for `estimate(model, **options)`."""
         return {name: getattr(self, name) for name in _NAMES}
+
+    def changed(self, **options: Any) -> "Workload":
+        """A copy with other options. Unlike `dataclasses.replace`, it checks only those."""
+        copy = object.__new__(Workload)
+        vars(copy).update(vars(self), **options)
+        copy._check(options)
+        return copy
 
     @property
     def allocator_settings(self) -> AllocatorSettings:

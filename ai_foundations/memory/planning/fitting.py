@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 from ai_foundations.display.numbers import counted, size_text
@@ -13,7 +12,7 @@ from ai_foundations.memory.estimator import estimate
 from ai_foundations.memory.planning.methods import asked_method
 from ai_foundations.memory.planning.plan import NO_COST, Plan, describe, emulation_cost, headline
 from ai_foundations.memory.planning.scripts import PlannedStep
-from ai_foundations.memory.planning.search import MAX_PLANS, Search, largest_from, spread
+from ai_foundations.memory.planning.search import Search, spread
 from ai_foundations.memory.planning.serving import SERVING_OPTIONS, Serving, serve
 from ai_foundations.memory.planning.serving_search import MAX_TENSOR_PARALLEL
 from ai_foundations.memory.result import (
@@ -101,20 +100,19 @@ class _Planner:
         return describe(self.search.verdict(gpu, found), self.asked, step)
 
     def plans(self, gpu: Gpu) -> tuple[Plan, ...]:
-        found = islice(self.search.plans(gpu, self.asked), MAX_PLANS)
-        return tuple(self._plan(gpu, workload) for workload in found)
+        return tuple(self._plan(gpu, found) for found in self.search.plans(gpu, self.asked))
 
     def same_method(self, gpu: Gpu) -> Plan | None:
         """The asked method with the fewest changes, if it can fit."""
         method = asked_method(gpu, self.model, self.asked)
         as_asked = replace(method, attention=self.asked.attention, repeat_kv=self.asked.repeat_kv)
-        found = [each for each in (method, as_asked) if self.search.fits(gpu, each)]
-        found = found or self.search.tunings(gpu, method)
-        return self._plan(gpu, found[0]) if found else None
+        found = next((each for each in (method, as_asked) if self.search.fits(gpu, each)), None)
+        found = found or self.search.best_tuning(gpu, method)
+        return self._plan(gpu, found) if found else None
 
     def smallest_gpu(self) -> tuple[Gpu | None, Plan | None]:
         for gpu in GPUS.values():
-            for found in self.search.plans(gpu, self.asked):
+            for found in self.search.plans(gpu, self.asked, most=1):  # emulated ones come last
                 if not emulated(gpu, found):
                     return gpu, None if self.fits_as_is(gpu) else self._plan(gpu, found)
         return None, None
@@ -126,7 +124,7 @@ class _Planner:
         """The fewest GPUs, in powers of two, on which the asked method fits."""
         method = asked_method(gpu, self.model, self.asked)
         for gpus in (size for size in _CLUSTER_SIZES if self.asked.gpus < size <= most_gpus):
-            for found in self.search.tunings(gpu, spread(method, gpus)):
+            if found := self.search.best_tuning(gpu, spread(method, gpus)):
                 return self._plan(gpu, found)
         return None
 
@@ -165,9 +163,6 @@ def fit(model: Any, gpu: Gpu | str, **options: Any) -> Fit:
             "Set `seq_len` to that or less."
         )
 
-    def fits_with(**size: Any) -> bool:
-        return planner.search.fits(card, replace(asked, **size))
-
     fits, same_method = result.verdict.fits, planner.same_method(card)
     needs_plan = not (fits or result.verdict.unknowns)
     plans = planner.plans(card) if needs_plan else ()
@@ -181,10 +176,8 @@ def fit(model: Any, gpu: Gpu | str, **options: Any) -> Fit:
     return Fit(
         estimate=result,
         verdict=result.verdict,
-        max_batch_size=largest_from(
-            asked.batch_size, lambda size: fits_with(batch_size=size), MAX_BATCH_SIZE
-        ),
-        max_seq_len=largest_from(asked.seq_len, lambda size: fits_with(seq_len=size), longest),
+        max_batch_size=planner.search.most(card, asked, "batch_size", MAX_BATCH_SIZE),
+        max_seq_len=planner.search.most(card, asked, "seq_len", longest),
         plans=plans,
         gpu_as_is=next(filter(planner.fits_as_is, GPUS.values()), None),
         smallest_gpu=smallest_gpu,

@@ -4,7 +4,6 @@ Each is offered only in a form that works for the model and the GPU, and that a 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ai_foundations.gpu.gpus import Gpu
 from ai_foundations.replay.models import Model
@@ -67,10 +66,10 @@ def _full_training(gpu: Gpu, asked: Workload, half: str) -> Iterator[Workload]:
     precisions = [f"amp-{half}"] if compute_dtype(asked) != half else [asked.precision]
     if half == "bf16":
         precisions += ["bf16"] if gpu.native_bf16 else ["fp32", "bf16"]
-    yield from (replace(asked, precision=precision) for precision in precisions)
+    yield from (asked.changed(precision=precision) for precision in precisions)
     if asked.optimizer.startswith("adamw"):
         for precision in (asked.precision, *precisions):
-            yield replace(asked, precision=precision, optimizer="adamw-8bit")
+            yield asked.changed(precision=precision, optimizer="adamw-8bit")
 
 
 def _quantized(gpu: Gpu, model: Model, base: Workload) -> Iterator[Workload]:
@@ -82,7 +81,7 @@ def _quantized(gpu: Gpu, model: Model, base: Workload) -> Iterator[Workload]:
         formats = [] if base.training else ["int4"]
     else:
         formats = ["nf4-double"] if base.training or base.quantization else ["int8", "nf4-double"]
-    yield from (replace(base, quantization=name) for name in formats)
+    yield from (base.changed(quantization=name) for name in formats)
 
 
 def _training(gpu: Gpu, model: Model, asked: Workload) -> Iterator[Workload]:
@@ -92,7 +91,7 @@ def _training(gpu: Gpu, model: Model, asked: Workload) -> Iterator[Workload]:
     is_slow = half == "bf16" and not gpu.native_bf16
     rank = asked.lora_rank or LORA_RANK
     adapted = [
-        replace(asked, precision=precision, lora_rank=each)
+        asked.changed(precision=precision, lora_rank=each)
         for each in (rank, min(rank, LORA_RANK))
         for precision in (["fp32", "bf16"] if is_slow else [f"{half}-autocast"])
     ]
@@ -103,12 +102,12 @@ def _training(gpu: Gpu, model: Model, asked: Workload) -> Iterator[Workload]:
 
 
 def _inference(gpu: Gpu, model: Model, asked: Workload) -> Iterator[Workload]:
-    halved = replace(asked, precision=_half(gpu, model, asked))
-    plain = [replace(asked, precision="fp32"), halved] if emulated(gpu, halved) else [halved]
+    halved = asked.changed(precision=_half(gpu, model, asked))
+    plain = [asked.changed(precision="fp32"), halved] if emulated(gpu, halved) else [halved]
     weights = [*plain, *_quantized(gpu, model, plain[0])]
     yield from weights
     if not asked.cache_dtype and _can_quantize_cache(model):
-        yield from (replace(each, cache_dtype="int8") for each in weights)
+        yield from (each.changed(cache_dtype="int8") for each in weights)
 
 
 def _stable_precision(gpu: Gpu, model: Model, asked: Workload) -> str:
@@ -130,24 +129,24 @@ def _runnable(gpu: Gpu, model: Model, workload: Workload) -> Workload:
         bits = "int4" if workload.cache_dtype == "int4" else "int8"
         is_small = workload.cache_dtype in ("fp8", "int8", "int4")
         cache_dtype = bits if is_small and _can_quantize_cache(model) else None
-        workload = replace(workload, cache_dtype=cache_dtype)
+        workload = workload.changed(cache_dtype=cache_dtype)
     if uses_fsdp(workload) and not can_shard(model, workload):
-        workload = replace(workload, zero=0)
+        workload = workload.changed(zero=0)
     if workload.attention == "flash" and has_flash(gpu, model, workload):
         return workload
     if workload.attention == "eager" or not has_fused_sdpa(gpu, model, workload):
-        return replace(workload, attention="eager")
+        return workload.changed(attention="eager")
     repeat_kv = workload.repeat_kv or must_repeat_kv(gpu, model, workload)
-    return replace(workload, attention="sdpa", repeat_kv=repeat_kv)
+    return workload.changed(attention="sdpa", repeat_kv=repeat_kv)
 
 
 def _as_in_trainer(gpu: Gpu, model: Model, asked: Workload) -> Workload:
     """Trainer's AdamW is the fused one, and it never holds the logits through backward."""
-    asked = replace(asked, precision=_stable_precision(gpu, model, asked))
+    asked = asked.changed(precision=_stable_precision(gpu, model, asked))
     if not asked.training:
         return asked
     optimizer = "adamw-fused" if asked.optimizer == "adamw" else asked.optimizer
-    return replace(asked, optimizer=optimizer, keep_logits=False)
+    return asked.changed(optimizer=optimizer, keep_logits=False)
 
 
 def asked_method(gpu: Gpu, model: Model, asked: Workload) -> Workload:

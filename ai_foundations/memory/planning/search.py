@@ -1,8 +1,7 @@
 """Searches for the largest size that fits, and for the smallest changes that make a step fit."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from itertools import combinations
+from collections.abc import Callable, Iterable, Iterator
+from itertools import combinations, count, islice, takewhile
 from math import gcd, isqrt, log2
 from typing import Any
 
@@ -19,12 +18,15 @@ from ai_foundations.memory.planning.methods import (
     must_repeat_kv,
 )
 from ai_foundations.replay.models import Model
+from ai_foundations.replay.network.quantization import Quantization
 from ai_foundations.replay.step.formats import as_run
 from ai_foundations.replay.step.replay import replay
+from ai_foundations.replay.step.state import ModelState, quantization_of
 from ai_foundations.replay.workload import MAX_BATCH_SIZE, Workload
 from ai_foundations.utils.errors import InputError
 
 Change = dict[str, Any]
+Test = Callable[[int], bool]
 
 MAX_PLANS = 5
 
@@ -37,26 +39,19 @@ _COST_OF_HALVING = 0.15
 _COST_OF_FLASH = 0.9  # on top of that of any other attention, since it must be installed
 
 
-def largest(fits: Callable[[int], bool], most: int) -> int:
-    """The largest size from 1 to `most` that fits, or 0. No smaller size may fail."""
-    good, bad = 0, 1
-    while bad <= most and fits(bad):
-        good, bad = bad, bad * 8
-    bad = min(bad, most + 1)
+def largest(fits: Test, most: int, may_fit: Test | None = None) -> int:
+    """The largest size from 1 to `most` that fits, or 0. No smaller size may fail.
+
+    `may_fit` is a cheaper test, which every size that fits passes.
+    """
+    powers = takewhile(lambda size: size <= most, (8**power for power in count()))
+    passed = reversed(list(takewhile(may_fit or fits, powers)))
+    good = next(filter(fits, passed) if may_fit else passed, 0)
+    bad = min(8 * good or 1, most + 1)
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if fits(middle) else (good, middle)
     return good
-
-
-def largest_from(asked: int, fits: Callable[[int], bool], most: int) -> int:
-    """As `largest`, on the side of `asked` that its own verdict gives.
-
-    The gaps between tensors do not grow evenly, so a size may fit where a smaller one does not.
-    """
-    if not fits(asked):
-        return largest(fits, asked - 1)
-    return asked + largest(lambda more: fits(asked + more), most - asked)
 
 
 def _divisors(number: int) -> list[int]:
@@ -65,27 +60,25 @@ def _divisors(number: int) -> list[int]:
 
 
 def _changed(workload: Workload, changes: list[Change]) -> Workload:
-    return replace(
-        workload, **{name: value for change in changes for name, value in change.items()}
-    )
+    return workload.changed(**{name: value for change in changes for name, value in change.items()})
 
 
 def _split(workload: Workload, batch_size: int) -> Workload:
     """A smaller batch. In training, accumulation keeps the effective batch as it was."""
     parts = workload.batch_size // batch_size if workload.training else 1
-    return replace(
-        workload, batch_size=batch_size, grad_accumulation=workload.grad_accumulation * parts
+    return workload.changed(
+        batch_size=batch_size, grad_accumulation=workload.grad_accumulation * parts
     )
 
 
 def spread(workload: Workload, gpus: int) -> Workload:
     """The workload on more GPUs, which in training share its effective batch if they can."""
     if not workload.training:
-        return replace(workload, gpus=gpus)
+        return workload.changed(gpus=gpus)
     share = max(1, effective_batch(workload) // gpus)
     batch_size = gcd(share, workload.batch_size)
     parts = min(share // batch_size, MAX_BATCH_SIZE)
-    return replace(workload, gpus=gpus, batch_size=batch_size, grad_accumulation=parts)
+    return workload.changed(gpus=gpus, batch_size=batch_size, grad_accumulation=parts)
 
 
 def _cost(method: Workload, plan: Workload) -> float:
@@ -108,32 +101,86 @@ def _only_adds(asked: Workload, earlier: Workload, plan: Workload) -> bool:
 
 
 class Search:
-    """Questions about one model. Each workload is estimated once for each GPU."""
+    """Questions about one model. Each workload is estimated once for each GPU.
+
+    Finding the gaps between tensors takes twenty times as long as finding the peak. So plans are
+    chosen by their peaks, and only those that would be offered get a whole verdict. If one of them
+    fails, the choice is made again without it.
+    """
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._known: dict[tuple[Gpu, Workload], GpuVerdict] = {}
+        self._verdicts: dict[tuple[Gpu, Workload], GpuVerdict] = {}
+        self._seeming: dict[tuple[Gpu, Workload], bool] = {}
+        self._state_bytes: dict[tuple[Workload, Quantization | None], int] = {}
 
     def verdict(self, gpu: Gpu, workload: Workload) -> GpuVerdict:
-        if (gpu, workload) not in self._known:
+        if (gpu, workload) not in self._verdicts:
             step = replay(self.model, as_run(self.model, workload), gpu)
-            self._known[gpu, workload] = bare_verdict(self.model, step, gpu)
-        return self._known[gpu, workload]
+            self._verdicts[gpu, workload] = bare_verdict(self.model, step, gpu)
+        return self._verdicts[gpu, workload]
 
     def fits(self, gpu: Gpu, workload: Workload) -> bool:
         """False also for a combination of options that the estimator refuses."""
-        try:
-            return self.verdict(gpu, workload).fits
-        except InputError:
-            return False
+        fits = self._seems_to_fit(gpu, workload) and self.verdict(gpu, workload).fits
+        self._seeming[gpu, workload] = fits
+        return fits
 
-    def plans(self, gpu: Gpu, asked: Workload) -> Iterator[Workload]:
+    def _seems_to_fit(self, gpu: Gpu, workload: Workload) -> bool:
+        """False is certain. True is certain only once `fits` has been asked."""
+        if (gpu, workload) not in self._seeming:
+            try:
+                seems = self._state_fits(gpu, workload) and self.verdict(gpu, workload).may_fit
+            except InputError:
+                seems = False
+            self._seeming[gpu, workload] = seems
+        return self._seeming[gpu, workload]
+
+    def _state_fits(self, gpu: Gpu, workload: Workload) -> bool:
+        """Whether the GPU holds what is there between steps, which no peak is below."""
+        key = workload, quantization_of(self.model, workload, gpu)
+        if key not in self._state_bytes:
+            resident = ModelState(self.model, workload, gpu).resident()
+            self._state_bytes[key] = sum(size for size, _, _ in resident)
+        return self._state_bytes[key] <= gpu.capacity_bytes
+
+    def most(self, gpu: Gpu, asked: Workload, option: str, limit: int) -> int:
+        """The largest value of `option` that fits, on the side of `asked` that its verdict gives.
+
+        The gaps between tensors do not grow evenly, so a size may fit where a smaller one does not.
+        """
+        value: int = getattr(asked, option)
+        base, span = (value, limit - value) if self.fits(gpu, asked) else (0, value - 1)
+
+        def grown(more: int) -> Workload:
+            return _changed(asked, [{option: base + more}])
+
+        return base + largest(
+            lambda more: self.fits(gpu, grown(more)),
+            span,
+            lambda more: self._seems_to_fit(gpu, grown(more)),
+        )
+
+    def plans(self, gpu: Gpu, asked: Workload, most: int = MAX_PLANS) -> list[Workload]:
         """Workloads that fit: a few for the mildest method that can, then one for each other."""
+        return self._confirmed(gpu, lambda: islice(self._plans(gpu, asked), most))
+
+    def best_tuning(self, gpu: Gpu, method: Workload) -> Workload | None:
+        """The cheapest way to make a method fit that leaves its result alone."""
+        return next(iter(self._confirmed(gpu, lambda: self._tunings(gpu, method)[:1])), None)
+
+    def _confirmed(self, gpu: Gpu, choose: Callable[[], Iterable[Workload]]) -> list[Workload]:
+        while True:
+            chosen = list(choose())
+            if all(self.fits(gpu, workload) for workload in chosen):
+                return chosen
+
+    def _plans(self, gpu: Gpu, asked: Workload) -> Iterator[Workload]:
         offered: list[Workload] = []
         start = asked_method(gpu, self.model, asked)
         for tried, method in enumerate(methods(gpu, self.model, asked)):
             room = len(offered) + (1 if offered else 2 if tried else 3)
-            for plan in self.tunings(gpu, method) or self._without_autocast(gpu, method):
+            for plan in self._tunings(gpu, method) or self._without_autocast(gpu, method):
                 if len(offered) < room and not any(_only_adds(start, old, plan) for old in offered):
                     offered.append(plan)
                     yield plan
@@ -142,11 +189,11 @@ class Search:
         """Autocast mostly saves memory under LoRA, but it copies the fp32 head of QLoRA."""
         if method.precision != "bf16-autocast":
             return []
-        plain = replace(method, precision="bf16")
+        plain = method.changed(precision="bf16")
         repeat_kv = plain.attention == "sdpa" and must_repeat_kv(gpu, self.model, plain)
-        return self.tunings(gpu, replace(plain, repeat_kv=repeat_kv))
+        return self._tunings(gpu, plain.changed(repeat_kv=repeat_kv))
 
-    def tunings(self, gpu: Gpu, method: Workload) -> list[Workload]:
+    def _tunings(self, gpu: Gpu, method: Workload) -> list[Workload]:
         """Ways to make a method fit that leave its result alone, the cheapest first."""
         free, costly = self._free_changes(gpu, method), self._costly_changes(gpu, method)
         if not self._could_fit(gpu, method, [*free, *costly]):
@@ -193,29 +240,31 @@ class Search:
 
         On a few tokens, a chunked loss can cost more memory than it saves.
         """
-        smallest = _changed(replace(method, batch_size=1), changes)
-        unchunked = replace(smallest, chunked_loss=method.chunked_loss)
-        return self.fits(gpu, smallest) or self.fits(gpu, unchunked)
+        smallest = _changed(method.changed(batch_size=1), changes)
+        unchunked = smallest.changed(chunked_loss=method.chunked_loss)
+        return self._seems_to_fit(gpu, smallest) or self._seems_to_fit(gpu, unchunked)
 
     def _largest_part(self, gpu: Gpu, workload: Workload) -> int:
         """The largest batch, up to the one asked for, that fits. In training it is a divisor."""
-        if self.fits(gpu, workload):  # tried apart, since accumulating keeps gradients alive
+        if self._seems_to_fit(
+            gpu, workload
+        ):  # tried apart, since accumulating keeps gradients alive
             return workload.batch_size
         whole, accumulated = workload.batch_size, workload.grad_accumulation
         if not workload.training:
-            return largest(lambda size: self.fits(gpu, _split(workload, size)), whole - 1)
+            return largest(lambda size: self._seems_to_fit(gpu, _split(workload, size)), whole - 1)
         sizes = [
             size for size in _divisors(whole)[:-1] if whole // size * accumulated <= MAX_BATCH_SIZE
         ]
-        count = largest(
-            lambda count: self.fits(gpu, _split(workload, sizes[count - 1])), len(sizes)
+        fitting = largest(
+            lambda n: self._seems_to_fit(gpu, _split(workload, sizes[n - 1])), len(sizes)
         )
-        return sizes[count - 1] if count else 0
+        return sizes[fitting - 1] if fitting else 0
 
     def _trimmed(self, gpu: Gpu, start: Workload, changes: list[Change]) -> Workload:
         """`start` with only the changes that it needs to fit. The costliest are dropped first."""
         for change in reversed(changes):
             fewer = [other for other in changes if other is not change]
-            if self.fits(gpu, _changed(start, fewer)):
+            if self._seems_to_fit(gpu, _changed(start, fewer)):
                 changes = fewer
         return _changed(start, changes)

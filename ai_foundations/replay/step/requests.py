@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ai_foundations.gpu.allocator import SMALL_REQUEST
 from ai_foundations.gpu.workspaces import CUBLAS
+from ai_foundations.replay.network.quantization import ceil_div
 from ai_foundations.replay.step.state import SQUARE_ROOTS, ModelState
 from ai_foundations.replay.tape.ledger import FIRST_PRODUCT, Entry, Ledger, Tag
 
@@ -13,6 +14,8 @@ _MOST_REPEATS = 4
 _MOST_BLOCKS_IN_AN_ENTRY = 4096
 
 Live = tuple[int, Tag, int]  # an allocation's number, its own tag, and the stage that made it
+# One block to allocate or to free: its signed size, its tag, and the live blocks that are like it.
+Operation = tuple[int, Tag, list[Live]]
 
 
 class _Log:
@@ -23,29 +26,51 @@ class _Log:
         self.requests: list[int] = []
         self.allocations = self._stage = 0
         self._live: dict[Tag, list[Live]] = defaultdict(list)
+        self._lasting: dict[int, int] = {}  # made only once: place in `requests`, and number
 
-    def allocate(self, size: int) -> int:
+    def allocate_once(self, size: int) -> int:
+        """An allocation that a second step does not make again. Returns its number."""
+        self._lasting[len(self.requests)] = self.allocations
         self.requests.append(size)
         self.allocations += 1
         return self.allocations - 1
 
-    def play(self, entries: Iterable[Entry]) -> None:
-        stage = self._stage = self._stage + 1
+    def operations(self, entries: Iterable[Entry]) -> list[Operation]:
+        found: list[Operation] = []
         for size, tag, count in entries:
-            if not size and self._workspaces:  # a first product
-                self.allocate(self._workspaces.pop(0))
-            live, blocks = self._live[tag], min(abs(count), _MOST_BLOCKS_IN_AN_ENTRY)
-            for _ in range(blocks):
-                if size > 0:
-                    live.append((self.allocate(-(-size // blocks)), tag, stage))
-                elif size < 0 and live:
-                    self.requests.append(~live.pop(_place(live, tag, stage))[0])
+            blocks = min(abs(count), _MOST_BLOCKS_IN_AN_ENTRY) if size else 1
+            if blocks:
+                found += [(ceil_div(size, blocks), tag, self._live[tag])] * blocks
+        return found
+
+    def play(self, operations: list[Operation]) -> None:
+        stage = self._stage = self._stage + 1
+        request = self.requests.append
+        for size, tag, live in operations:
+            if size > 0:
+                live.append((self.allocations, tag, stage))
+                self.allocations += 1
+                request(size)
+            elif size and live:
+                request(~live.pop(-1 if live[-1][1] is tag else _place(live, tag, stage))[0])
+            elif not size and self._workspaces:  # a first product
+                self.allocate_once(self._workspaces.pop(0))
 
     def end_step(self, first: int) -> None:
-        """Frees the allocations from number `first` on, except the optimizer's state."""
-        for (_, component, _, _), live in self._live.items():
-            while component != "optimizer" and live and live[-1][0] >= first:
+        """Frees the tensors that the step made, which are numbered from `first`."""
+        for live in self._live.values():
+            while live and live[-1][0] >= first:
                 self.requests.append(~live.pop()[0])
+
+    def repeat_step(self, start: int, first: int) -> None:
+        """Makes the requests from place `start` again. Their allocations begin at `first`."""
+        step, lasting = self.requests[start:], set(self._lasting.values())
+        for place in reversed(self._lasting):
+            if place >= start:
+                del step[place - start]
+        repeated = [number for number in range(first, self.allocations) if number not in lasting]
+        frees = {~old: ~new for new, old in enumerate(repeated, self.allocations)}
+        self.requests += map(frees.get, step, step)
 
 
 def _place(live: list[Live], tag: Tag, stage: int) -> int:
@@ -85,8 +110,8 @@ def _load(log: _Log, state: ModelState, resident: list[Entry]) -> None:
     if state.is_prepared_in_fp32:
         _load_and_prepare(log, state, weights)
     else:
-        log.play(_in_model_order(weights))
-    log.play(each for each in resident if each[1][1] in ("inputs", "communication"))
+        log.play(log.operations(_in_model_order(weights)))
+    log.play(log.operations(each for each in resident if each[1][1] in ("inputs", "communication")))
 
 
 def _load_and_prepare(log: _Log, state: ModelState, weights: list[Entry]) -> None:
@@ -97,10 +122,14 @@ def _load_and_prepare(log: _Log, state: ModelState, weights: list[Entry]) -> Non
     widened = {each.name for each in state.parameters if not each.trainable}
     halves = [(size // 2, tag, count) for size, tag, count in weights if tag[0] in widened]
     loaded = halves + [each for each in weights if each[1][0] not in widened]
-    log.requests.append(~log.allocate(sum(size for size, _, _ in loaded) or 1))
-    log.play(_in_model_order(loaded))
+    log.requests.append(~log.allocate_once(sum(size for size, _, _ in loaded) or 1))
+    log.play(log.operations(_in_model_order(loaded)))
     for size, tag, count in halves:
-        log.play([(2 * size, (f"{tag[0]} in fp32", *tag[1:]), count), (-size, tag, -count)])
+        log.play(
+            log.operations(
+                [(2 * size, (f"{tag[0]} in fp32", *tag[1:]), count), (-size, tag, -count)]
+            )
+        )
 
 
 def _split(entries: list[Entry], states: list[Entry]) -> Iterator[Entry]:
@@ -123,20 +152,20 @@ def requests_of(ledger: Ledger, state: ModelState) -> list[int]:
     log = _Log([size for size, tag, _ in start.span.entries if tag[0] == CUBLAS])
     # Small tensors have a pool of their own, where they pin nothing large. One block is all of it.
     if small := sum(t.bytes for t in ledger.alive_at_peak() if t.bytes <= t.count * SMALL_REQUEST):
-        log.allocate(small)
+        log.allocate_once(small)
     resident = _large(start.span.entries)
     _load(log, state, resident)
     states = list(_in_model_order([each for each in resident if each[1][1] == "optimizer"]))
-    entries = {
-        span: list(_split(_large(span.entries), states))
-        for span in {stage.span for stage in stages}
-    }
-    for step in range(2 if state.workload.training else 1):
-        first = log.allocations
-        for phase, _, span, times in stages:
-            if phase == "optimizer" and step == 0:
-                log.play((size, tag, state.optimizer_tensors) for size, tag, _ in states)
-            for _ in range(min(times, _MOST_REPEATS)):
-                log.play(entries[span])
-        log.end_step(first)
+    spans = dict.fromkeys(stage.span for stage in stages)
+    operations = {span: log.operations(_split(_large(span.entries), states)) for span in spans}
+    place, first = len(log.requests), log.allocations
+    for phase, _, span, times in stages:
+        for size, _, _ in states if phase == "optimizer" else ():
+            for _ in range(tensors := state.optimizer_tensors):
+                log.allocate_once(ceil_div(size, tensors))
+        for _ in range(min(times, _MOST_REPEATS)):
+            log.play(operations[span])
+    log.end_step(first)
+    if state.workload.training:
+        log.repeat_step(place, first)
     return log.requests

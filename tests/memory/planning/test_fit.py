@@ -4,9 +4,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ai_foundations.memory import GPUS, estimate, fit, serve
+from ai_foundations.memory import GPUS, Workload, estimate, find_gpu, fit, load_model, serve
 from ai_foundations.memory.planning.fitting import numbered_plans
-from ai_foundations.memory.planning.search import largest, largest_from
+from ai_foundations.memory.planning.search import Search, largest
 from ai_foundations.utils.errors import InputError
 
 fit_once = cache(fit)
@@ -26,9 +26,16 @@ def test_the_search_finds_the_exact_edge(edge, most):
     assert largest(lambda size: size <= edge, most) == min(edge, most)
 
 
-def test_the_largest_size_is_on_the_side_that_the_asked_size_gives():
-    assert largest_from(5, lambda size: size != 5 and size <= 9, 100) == 4
-    assert largest_from(9, lambda size: size != 8 and size <= 12, 100) == 12
+@given(st.integers(0, 5000), st.integers(0, 5000))
+def test_a_cheaper_test_that_passes_too_much_does_not_move_the_edge(edge, beyond):
+    assert largest(lambda n: n <= edge, 4000, lambda n: n <= edge + beyond) == min(edge, 4000)
+
+
+@pytest.mark.parametrize(("asked", "gap", "edge", "most"), [(5, 5, 9, 4), (9, 8, 12, 12)])
+def test_the_largest_size_is_on_the_side_that_the_asked_size_gives(asked, gap, edge, most):
+    search = Search(load_model("distilgpt2"))
+    search.fits = lambda gpu, workload: gap != workload.batch_size <= edge
+    assert search.most(find_gpu("H100"), Workload(batch_size=asked), "batch_size", 100) == most
 
 
 def test_gemma_on_a_t4_gets_qlora_in_fp32_before_lora_in_emulated_bfloat16():
