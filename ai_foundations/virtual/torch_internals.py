@@ -138,6 +138,24 @@ def import_compiler() -> None:
     _find("torch._dynamo:")
 
 
+# State that a learner's code may leave changed.
+MODE_STACKS = [  # how each is read, popped and pushed
+    [_find(f"{module}:{name}") for name in (read, "_pop_mode", "_push_mode")]
+    for module, read in (
+        ("torch.overrides", "_get_current_function_mode_stack"),
+        ("torch.utils._python_dispatch", "_get_current_dispatch_mode_stack"),
+    )
+]
+top_saved_tensor_hooks = _find("torch._C:_autograd._top_saved_tensors_default_hooks")
+pop_saved_tensor_hooks = _find("torch._C:_autograd._pop_saved_tensors_default_hooks")
+GLOBAL_HOOKS = [
+    *(
+        _find(f"torch.nn.modules.module:_global_{kind}_hooks")
+        for kind in ("forward", "forward_pre", "backward", "backward_pre")
+    ),
+    *(_find(f"torch.optim.optimizer:_global_optimizer_{kind}_hooks") for kind in ("pre", "post")),
+]
+
 # Operators.
 addmm_activation = aten("_addmm_activation")
 attention_math = aten("_scaled_dot_product_attention_math")

@@ -3,6 +3,7 @@
 import builtins
 import json
 import linecache
+import os
 import re
 import sys
 import threading
@@ -19,6 +20,7 @@ from ai_foundations.feedback.observing import guards
 from ai_foundations.feedback.observing.code import own_function, read_code
 from ai_foundations.feedback.observing.program import FAILED, TOO_LONG, Program
 from ai_foundations.feedback.observing.record import Code, Crash, Observation
+from ai_foundations.feedback.observing.unseen_loops import may_loop_unseen
 from ai_foundations.feedback.values import Other, as_data, was_cut_short
 from ai_foundations.utils.errors import nearest
 
@@ -41,7 +43,7 @@ _this_thread = threading.local()
 
 
 class OwnCases(Cases):
-    """Cases that run an answer themselves, because a list of arguments is not enough."""
+    """Cases that run a PyTorch answer themselves, because a list of arguments is not enough."""
 
     def observe(self, answer: Any, seconds: float) -> Observation:
         raise NotImplementedError
@@ -72,7 +74,7 @@ def observe(answer: Any, cases: Cases | None, seconds: float = TIME_LIMIT_SECOND
     if _is_observing():
         raise guards.CalledTheCheck
     if isinstance(cases, OwnCases):
-        return cases.observe(answer, seconds)
+        return _observe_pytorch(answer, cases, seconds)
     if cases is None or not callable(answer):
         return Observation((_value(answer),))
     small, large = cases
@@ -100,6 +102,34 @@ def observe(answer: Any, cases: Cases | None, seconds: float = TIME_LIMIT_SECOND
     except BaseException as error:
         crash = crash_of(error, answer)
     return Observation(tuple(results), tuple(printed), crash, code)
+
+
+def _observe_pytorch(answer: Any, cases: OwnCases, seconds: float) -> Observation:
+    from ai_foundations.virtual.torch_state import as_imported
+
+    with as_imported():
+        if may_loop_unseen(answer) and not _ends_in_a_child(answer, cases, seconds):
+            no_run: dict[str, Any] = {"results": {}}
+            return Observation((no_run,), crash=Crash("OutOfTime", ""), code=Code())
+        return cases.observe(answer, seconds)
+
+
+def _ends_in_a_child(answer: Any, cases: OwnCases, seconds: float) -> bool:
+    """A rehearsal. Its results are not used, since beside a real GPU a child has no autograd."""
+
+    def rehearse() -> str:
+        sys.modules["torch"].set_num_threads(1)  # the child would wait for threads that it lacks
+        cases.observe(answer, seconds)
+        return ""
+
+    try:
+        if hasattr(os, "fork"):
+            guards.in_a_child(rehearse, seconds)
+    except guards.OutOfTime:
+        return False
+    except OSError:
+        pass  # the grader allows no child, and ends this very process instead
+    return True
 
 
 def observe_safely(answer: Any, cases: Cases) -> Observation:

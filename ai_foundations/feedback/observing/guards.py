@@ -1,7 +1,7 @@
-"""Keeps a learner's code from hanging the check, filling the memory or flooding the page.
+"""Keeps a learner's code from hanging a check, spoiling a later one, or flooding the page.
 
-`time_limit` stops runaway code, by raising `OutOfTime` inside it. Code that could catch that error,
-or never see it, runs `in_a_child` as well, which is ended from outside.
+`time_limit` stops runaway code, by raising `OutOfTime` inside it. Code that may loop inside one
+call of compiled code never sees that error, so it runs `in_a_child`, which is ended from outside.
 """
 
 import builtins
@@ -11,26 +11,21 @@ import re
 import select
 import signal
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from contextlib import redirect_stderr as errors_to
 from contextlib import redirect_stdout as output_to
 from pathlib import Path
-from types import FrameType
 from typing import NoReturn
 
 from ai_foundations.display.output import notebook_shell
+from ai_foundations.feedback.observing.stopping import OutOfTime as OutOfTime
+from ai_foundations.feedback.observing.stopping import time_limit as time_limit
 
 _KEPT_CHARACTERS = 200
-_REMINDER_SECONDS = 0.05  # a bare `except:` can swallow the first alarm
 _SPARE_RAM_BYTES = 2**30
-
-
-class OutOfTime(BaseException):
-    """The time limit passed. Not an Exception, so that `except Exception` lets it through."""
 
 
 class AskedForInput(BaseException):
@@ -81,53 +76,17 @@ def quietly() -> Iterator[Printed]:
         yield printed
 
 
-def time_limit(seconds: float) -> AbstractContextManager[None]:
-    """Raises OutOfTime in the code that it surrounds once `seconds` have passed."""
-    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
-        return _limit_by_signal(seconds)
-    return _limit_by_thread(seconds)
-
-
-@contextmanager
-def _limit_by_signal(seconds: float) -> Iterator[None]:
-    def ring(_: int, frame: FrameType | None) -> None:
-        # Raising during clean-up would leave the repeating timer running.
-        if frame is None or frame.f_globals.get("__name__") not in (__name__, "contextlib"):
-            raise OutOfTime
-
-    started = time.monotonic()
-    handler = signal.signal(signal.SIGALRM, ring)
-    delay, interval = signal.setitimer(signal.ITIMER_REAL, seconds, _REMINDER_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-        if delay:  # somebody else's alarm was set, and goes on from where it was
-            left = max(delay - (time.monotonic() - started), 0.001)
-            signal.setitimer(signal.ITIMER_REAL, left, interval)
-
-
-@contextmanager
-def _limit_by_thread(seconds: float) -> Iterator[None]:
-    import ctypes
-
-    target = ctypes.c_ulong(threading.get_ident())
-    raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
-    timer = threading.Timer(seconds, raise_in, (target, ctypes.py_object(OutOfTime)))
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
 def in_a_child(work: Callable[[], str], seconds: float) -> str:
     """What `work` returns in a copy of this process, or nothing if it ends that process."""
     reading, writing = os.pipe()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the kernel has threads, none of which the child needs
-        child = os.fork()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the kernel has threads, which the child does not need
+            child = os.fork()
+    except OSError:
+        os.close(reading)
+        os.close(writing)
+        raise
     if child == 0:
         try:
             with os.fdopen(writing, "wb") as pipe:
@@ -166,3 +125,23 @@ def memory_limit() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ.update(before.items() - os.environ.items())
+
+
+@contextmanager
+def contained(seconds: float) -> Iterator[None]:
+    """For one run of PyTorch code: limits its time and memory, and undoes what it changed."""
+    from ai_foundations.virtual.torch_state import changes_undone
+
+    with ExitStack() as stack:
+        stack.callback(_restore_environment, dict(os.environ))
+        stack.callback(os.chdir, Path.cwd())
+        stack.enter_context(changes_undone())
+        stack.enter_context(memory_limit())
+        stack.enter_context(time_limit(seconds))
+        yield
