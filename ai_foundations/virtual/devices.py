@@ -42,8 +42,8 @@ def names_gpu(device: Any) -> bool:
         return False
     if index:
         raise InputError(
-            f"The code asks for cuda:{index} ({users_line()}), and there is only one GPU, "
-            "cuda:0. For a step on several GPUs, use `estimate` with `gpus`."
+            f"The code asks for cuda:{index} ({users_line()}), and a process has only one GPU "
+            "here, cuda:0. `dry-run --gpus N` follows a job with one process for each GPU."
         )
     return True
 

@@ -81,13 +81,16 @@ class Patches(ExitStack):
         self.callback(setattr, self, "open", False)
 
     def set(self, owner: Any, name: str, value: Any) -> None:
-        """A replaced function that a module has kept calls the real one after `close`."""
+        """A replaced function that a module has kept calls the module's own after `close`."""
         if isinstance(value, FunctionType) and isinstance(owner, ModuleType):
             original, replacement = getattr(owner, name), value
 
             @wraps(original)
             def value(*args: Any, **kwargs: Any) -> Any:
-                return (replacement if self.open else original)(*args, **kwargs)
+                if self.open:
+                    return replacement(*args, **kwargs)
+                today = getattr(owner, name, original)
+                return (original if today is value else today)(*args, **kwargs)
 
         self.enter_context(patch.object(owner, name, value))
 

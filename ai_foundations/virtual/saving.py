@@ -38,6 +38,14 @@ class _Saved(NamedTuple):
     requires_grad: bool | None  # None unless it was a parameter
 
 
+class _SavedWrapper(NamedTuple):
+    """A tensor that only wraps others, as DTensor wraps one GPU's shard."""
+
+    kind: Any
+    inner: dict[str, Any]
+    details: tuple[Any, ...]
+
+
 class _TensorPickler(pickle.Pickler):
     """An object as saving would see it, with its tensors and storages set apart."""
 
@@ -72,7 +80,12 @@ class _TensorPickler(pickle.Pickler):
         return _HEADER + len(file.getvalue()).to_bytes(8, "little") + file.getvalue()
 
 
-def _saved(tensor: torch.Tensor) -> _Saved:
+def _saved(tensor: Any) -> _Saved | _SavedWrapper:
+    if hasattr(tensor, "__tensor_flatten__"):
+        names, context = tensor.__tensor_flatten__()
+        inner = {name: getattr(tensor, name) for name in names}
+        inner.update({name: _saved(x) for name, x in inner.items() if torch.is_tensor(x)})
+        return _SavedWrapper(type(tensor), inner, (context, tensor.shape, tensor.stride()))
     known = tag_of(tensor).values
     is_empty = known is Values.NONE
     data = torch.empty_like(tensor, device="meta") if is_empty else tensor.detach().clone()
@@ -80,7 +93,12 @@ def _saved(tensor: torch.Tensor) -> _Saved:
     return _Saved(data, known, on_gpu(tensor), tensor.requires_grad if is_parameter else None)
 
 
-def _restored(saved: _Saved, to_gpu: bool | None) -> torch.Tensor:
+def _restored(saved: Any, to_gpu: bool | None) -> Any:
+    if isinstance(saved, _SavedWrapper):
+        inner = {name: _restored(x, to_gpu) for name, x in saved.inner.items()}
+        return saved.kind.__tensor_unflatten__(inner, *saved.details)
+    if not isinstance(saved, _Saved):
+        return saved
     data = saved.data
     with untraced():
         if saved.values is Values.NONE:

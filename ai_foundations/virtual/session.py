@@ -10,9 +10,11 @@ from threading import Lock
 import torch
 
 from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual import background
 from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.cuda_api import patch_cuda
 from ai_foundations.virtual.devices import DeviceMode
+from ai_foundations.virtual.distributed import FirstRank
 from ai_foundations.virtual.fused import replacements
 from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.libraries import patch_libraries
@@ -51,9 +53,9 @@ def running(
 ) -> Iterator[None]:
     """Counts in `ledger`. With `gpus`, the code is one of that many processes of `torchrun`."""
     internals.check()
-    if not _one_at_a_time.acquire(blocking=False):
-        raise InputError("A virtual GPU is already open. Leave its `with` block first.")
-    with Patches() as patches:
+    with background.paused(), Patches() as patches:
+        if not _one_at_a_time.acquire(blocking=False):
+            raise InputError("A virtual GPU is already open. Leave its `with` block first.")
         patches.callback(_one_at_a_time.release)
         if not values:
             patches.enter_context(keeping_existing_files(ledger.notes, is_made_up))
@@ -68,6 +70,7 @@ def running(
         TrainingWatcher(mode, after_step).install(patches)
         patch_cuda(patches, tracer, gpus or 1)
         patch_torch(patches, tracer)
+        FirstRank(patches, mode, gpus).install()
         Checkpoints(tracer).install(patches)
         patch_libraries(patches, tracer)
         patches.replace_imported_names()

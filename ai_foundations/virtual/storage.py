@@ -24,6 +24,7 @@ from ai_foundations.virtual.source import users_line
 CPU = torch.device("cpu")
 CUDA = torch.device("cuda", 0)
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ZERO_PAGES_BYTES = 2**40
 
 
@@ -59,9 +60,18 @@ _UNTAGGED = Tag()
 _without_values: WeakSet[Tag] = WeakSet()
 
 
+def _innermost(tensor: torch.Tensor) -> torch.Tensor:
+    """A wrapper such as DTensor has no memory of its own, and is where its inner tensor is."""
+    while flatten := getattr(type(tensor), "__tensor_flatten__", None):
+        tensor = getattr(tensor, flatten(tensor)[0][0])
+    return tensor
+
+
 def tag_of(tensor: torch.Tensor) -> Tag:
     """The tag, to read. Most CPU tensors share one."""
     try:
+        if type(tensor) not in _PLAIN:
+            tensor = _innermost(tensor)
         tag: Tag = tensor.untyped_storage().__dict__.get("virtual", _UNTAGGED)
     except (NotImplementedError, ValueError):  # sparse, or the parameter of a lazy module
         return _UNTAGGED
@@ -75,7 +85,7 @@ def own_tag(tensor: torch.Tensor) -> Tag:
             f"The virtual GPU cannot count sparse tensors ({users_line()}). Use dense ones, "
             "such as an `Embedding` without `sparse=True`."
         )
-    attributes = tensor.untyped_storage().__dict__
+    attributes = _innermost(tensor).untyped_storage().__dict__
     if "virtual" not in attributes:
         attributes["virtual"] = Tag()
     tag: Tag = attributes["virtual"]
@@ -205,8 +215,7 @@ def seal_tensors_without_values() -> None:
     """Outside the virtual GPU, PyTorch would read such a tensor as zeros, and might save it."""
     if not _without_values:
         return
-    plain = (torch.Tensor, torch.nn.Parameter)
-    for tensor in [found for found in gc.get_objects() if type(found) in plain]:
+    for tensor in [found for found in gc.get_objects() if type(found) in _PLAIN]:
         if tag_of(tensor).values is Values.NONE:
             tensor.__class__ = _Sealed
     _without_values.clear()

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from ai_foundations.virtual import torch_internals as internals
-from ai_foundations.virtual.cuda_api import refuses
 from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.source import called_by_user, users_line
@@ -28,6 +27,17 @@ def _pin_memory(tensor: torch.Tensor, device: Any = None) -> torch.Tensor:
 def _address(data_ptr: Any, storage: Any) -> Any:
     tag = storage.__dict__.get("virtual")
     return internals.storage_id(storage) if tag and tag.values is Values.NONE else data_ptr(storage)
+
+
+def _resize(tracer: Tracer, resize: Any, storage: Any, num_bytes: int) -> Any:
+    """FSDP frees a gathered weight by resizing its storage to 0."""
+    tag = storage.__dict__.get("virtual")
+    if tag and tag.on_gpu:
+        tracer.resized(tag, num_bytes)
+    if tag and tag.values is Values.NONE and not storage.resizable():
+        storage.size = storage.nbytes = lambda: num_bytes  # it has no memory to resize
+        return storage
+    return resize(storage, num_bytes)
 
 
 def _truncated_normal(fill: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -67,6 +77,7 @@ def patch_torch(patches: Patches, tracer: Tracer) -> None:
     patches.set(torch.Tensor, "pin_memory", _pin_memory)
     patches.set(torch.Tensor, "is_pinned", lambda tensor, device=None: tag_of(tensor).pinned)
     patches.wrap(torch.UntypedStorage, "data_ptr", _address)
+    patches.wrap(torch.UntypedStorage, "resize_", partial(_resize, tracer))
     patches.wrap(*internals.TRUNCATED_NORMAL, _truncated_normal)
     patches.set(torch, "compile", lambda *args, **kwargs: _uncompiled(ledger, *args, **kwargs))
     patches.set(torch.nn.RNNBase, "flatten_parameters", lambda module: None)
@@ -75,6 +86,3 @@ def patch_torch(patches: Patches, tracer: Tracer) -> None:
     patches.wrap(threading.Thread, "start", partial(_start_thread, ledger))
     if not tracer.values:  # placeholders are no probabilities
         patches.set(*internals.VALIDATE_DISTRIBUTIONS, False)
-    if torch.distributed.is_available():
-        refusal = refuses("a job on several GPUs", "Use `estimate` with `gpus` and `zero`.")
-        patches.set(torch.distributed, "init_process_group", refusal)

@@ -4,6 +4,7 @@ A release of PyTorch is free to drop any of them. Each is looked up as this file
 again whenever a virtual GPU opens, so that a missing one stops a run before it gives a figure.
 """
 
+from functools import cache, partial
 from operator import attrgetter
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -155,6 +156,50 @@ GLOBAL_HOOKS = [
     ),
     *(_find(f"torch.optim.optimizer:_global_optimizer_{kind}_hooks") for kind in ("pre", "post")),
 ]
+
+
+# Several GPUs.
+class _DistributedNames:
+    """These take long to import, and some builds of PyTorch have none of them."""
+
+    def __init__(self) -> None:
+        _find("torch.testing._internal.distributed.fake_pg:")  # registers the backend "fake"
+        group = "torch.distributed.fsdp._fully_shard._fsdp_param_group:FSDPParamGroup"
+        self.FSDP_COMMUNICATION = [
+            _attribute(f"{group}.{name}")
+            for name in ("unshard", "wait_for_unshard", "post_backward")
+        ]
+        self.FSDP1_INIT = _attribute("torch.distributed.fsdp:FullyShardedDataParallel.__init__")
+        self.GET_ACCELERATOR = _attribute("torch._C:_get_accelerator")
+        self.SHARES_SEED = _attribute("torch.distributed.tensor._random:is_rng_supported_mesh")
+        self.NEW_GROUP = _attribute("torch.distributed.distributed_c10d:_new_process_group_helper")
+        self.NEW_BUCKETS = _attribute("torch._C._distributed_c10d:Reducer.__init__")
+        self.REBUILD_BUCKETS = _attribute("torch._C._distributed_c10d:Reducer._rebuild_buckets")
+        self.MemoryStore = _find("torch._C._distributed_c10d:HashStore")
+        self.finished_work = _find("torch._C._distributed_c10d:_create_work_from_future")
+
+
+distributed = cache(_DistributedNames)
+
+# The operators of `torch.ops.c10d`, and the collective that each one is.
+COLLECTIVES = {
+    **dict.fromkeys(("allreduce_", "allreduce_coalesced_"), "all_reduce"),
+    **dict.fromkeys(("allgather_", "allgather_coalesced_"), "all_gather"),
+    **dict.fromkeys(("_allgather_base_", "allgather_into_tensor_coalesced_"), "all_gather"),
+    **dict.fromkeys(("reduce_scatter_", "_reduce_scatter_base_"), "reduce_scatter"),
+    "reduce_scatter_tensor_coalesced_": "reduce_scatter",
+    **dict.fromkeys(("alltoall_", "alltoall_base_"), "all_to_all"),
+    **dict.fromkeys(("barrier", "monitored_barrier_"), "barrier"),
+    **dict.fromkeys(("recv_", "recv_any_source_"), "recv"),
+    **{f"{name}_": name for name in ("broadcast", "reduce", "gather", "scatter")},
+    "send": "send",
+}
+# The operators of these libraries only call other operators, collectives among them.
+DISTRIBUTED_LIBRARIES = ("fsdp", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+EXPLICIT_COMPOSITE_KEY = _find("torch._C:DispatchKey.CompositeExplicitAutograd")
+fake_mode = partial(
+    _find("torch._C:_get_dispatch_mode"), _find("torch._C:_TorchDispatchModeKey.FAKE")
+)
 
 # Operators.
 addmm_activation = aten("_addmm_activation")

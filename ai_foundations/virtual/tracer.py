@@ -11,11 +11,12 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from ai_foundations.utils.errors import InputError
-from ai_foundations.virtual import placeholders
+from ai_foundations.virtual import collectives, placeholders
 from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.ledger import GpuAllocation, GpuLedger, Kind
 from ai_foundations.virtual.source import inside_constructor_of, users_line
 from ai_foundations.virtual.storage import (
+    CPU,
     Tag,
     Values,
     degrade,
@@ -30,7 +31,7 @@ from ai_foundations.virtual.traits import Traits, traits_of
 
 aten = torch.ops.aten
 
-StepPhase = Literal["forward", "backward", "optimizer"]
+StepPhase = Literal["forward", "backward", "optimizer", "communication"]
 
 _COPIES = (aten.copy_, internals.to_copy, internals.foreach_copy)
 # These take indices or lengths from the CPU, for a tensor on the GPU.
@@ -61,20 +62,33 @@ class Tracer(internals.DispatchMode):
         self.generator = torch.Generator().manual_seed(torch.initial_seed())
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if internals.fake_mode():  # DTensor works out the shape of a result
+            return func(*args, **_with_cpu_for_cuda(kwargs or {}))
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # a subclass goes first, and we see what it does
         traits, kwargs = traits_of(func), kwargs or {}
         with internals.DisableTorchFunction():
-            if traits.is_composite:
-                with self:
-                    return internals.kernel_by_key_of(func)(
-                        internals.COMPOSITE_KEY, *args, **kwargs
-                    )
+            if traits.composite_key is not None:
+                return self._run_composite(func, traits, args, kwargs)
+            if traits.is_collective:
+                result, sent_bytes = collectives.run(func, args)
+                self.ledger.sent_bytes += sent_bytes
+                return result
             if func is internals.unsafe_view.default:
                 return _with_final_shape(func(*args, **kwargs))
             if traits.is_view:
                 return func(*args, **kwargs)
             return self._run(func, traits, args, kwargs)
+
+    def _run_composite(self, operator: Any, traits: Traits, args: Any, kwargs: Any) -> Any:
+        outer = self.call
+        if outer.to_gpu is None and any(map(on_gpu, tensors_in(args))):
+            self.call = outer._replace(arguments=(outer.arguments, args))
+        try:
+            with self:
+                return internals.kernel_by_key_of(operator)(traits.composite_key, *args, **kwargs)
+        finally:
+            self.call = outer
 
     def _run(self, operator: Any, traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs = tensors_in((*args, *kwargs.values()))
@@ -88,6 +102,8 @@ class Tracer(internals.DispatchMode):
         places = [tag.on_gpu for tag in tags]
         from_gpu = any(places)
         to_gpu = self.call.to_gpu
+        if device and device.type == "cuda":  # named by PyTorch's C++
+            to_gpu, kwargs = True, _with_cpu_for_cuda(kwargs)
         if to_gpu is None:  # inside PyTorch, a new tensor goes where the call's tensors are
             to_gpu = from_gpu if inputs else any(map(on_gpu, tensors_in(self.call.arguments)))
         if from_gpu and not all(places):
@@ -224,6 +240,8 @@ class Tracer(internals.DispatchMode):
             self.ledger.free(old)
 
     def _kind(self, moved: bool) -> Kind:
+        if self.phase == "communication":
+            return "communication"
         if self.phase == "forward" or torch.is_grad_enabled():
             return "inputs" if moved else "activations"
         return "temporary"
@@ -244,15 +262,23 @@ class Tracer(internals.DispatchMode):
     def _count_work(
         self, operator: Any, traits: Traits, args: Any, result: Any, to_gpu: bool
     ) -> None:
-        if traits.flops and to_gpu:
-            self.ledger.flops += traits.flops(*args, out_val=result)
-        elif traits.flops:
-            self.ledger.cpu_flops += traits.flops(*args, out_val=result)
+        if traits.flops:
+            operands = [arg for arg in args if not isinstance(arg, torch.dtype)]
+            flops = traits.flops(*operands, out_val=result)
+            if to_gpu:
+                self.ledger.flops += flops
+            else:
+                self.ledger.cpu_flops += flops
         elif operator.overloadpacket in _COPIES:
             pairs = (result, args[0]) if operator is internals.to_copy.default else args[:2]
             for target, source in zip(*(tensors_in([side]) for side in pairs), strict=False):
                 if on_gpu(source) and not on_gpu(target):
                     self.ledger.offloaded_bytes += target.nbytes
+
+
+def _with_cpu_for_cuda(kwargs: dict[str, Any]) -> dict[str, Any]:
+    device = kwargs.get("device")
+    return {**kwargs, "device": CPU} if device and device.type == "cuda" else kwargs
 
 
 def _with_final_shape(tensor: torch.Tensor) -> torch.Tensor:

@@ -160,7 +160,8 @@ _WORKSPACES: dict[Any, Callable[[GpuLedger, Any, Any], None]] = {
 
 
 class Traits(NamedTuple):
-    is_composite: bool  # made of other operators. It gets this far only in inference mode.
+    composite_key: Any  # that of its kernel, if the kernel only calls other operators
+    is_collective: bool
     is_view: bool
     is_random: bool
     shape_needs_values: bool
@@ -179,8 +180,15 @@ def traits_of(operator: Any) -> Traits:
 
     packet, schema = operator.overloadpacket, internals.schema_of(operator)
     changes_view = torch.Tag.inplace_view in operator.tags and packet not in _RESIZING
+    composite_key = None
+    if operator.namespace in internals.DISTRIBUTED_LIBRARIES:
+        keys = (internals.CPU_KEY, internals.EXPLICIT_COMPOSITE_KEY, internals.COMPOSITE_KEY)
+        composite_key = next(filter(has_kernel, keys), None)
+    elif has_kernel(internals.COMPOSITE_KEY) and not has_kernel(internals.CPU_KEY):
+        composite_key = internals.COMPOSITE_KEY  # it gets this far only in inference mode
     return Traits(
-        is_composite=has_kernel(internals.COMPOSITE_KEY) and not has_kernel(internals.CPU_KEY),
+        composite_key=composite_key,
+        is_collective=operator.namespace == "c10d",
         is_view=operator.is_view or changes_view or packet in (*_UNMARKED_VIEWS, aten.set_),
         is_random=torch.Tag.nondeterministic_seeded in operator.tags,
         shape_needs_values=torch.Tag.dynamic_output_shape in operator.tags

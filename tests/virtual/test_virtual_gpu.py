@@ -103,7 +103,6 @@ def test_a_made_up_checkpoint_is_never_written(tmp_path):
     ("code", "words"),
     [
         (lambda: torch.cuda.set_device(1), "one GPU"),
-        (lambda: torch.distributed.init_process_group("nccl"), "several GPUs"),
         (lambda: torch.cuda.CUDAGraph(), "CUDA graphs"),
         (lambda: torch.randn(2**27, device="cuda").unique(), "not known without values"),
         (lambda: virtual_gpu("L4").__enter__(), "already open"),
@@ -165,3 +164,17 @@ def test_a_weight_that_is_cast_through_its_data_is_still_a_weight():
         weight = torch.nn.Linear(1024, 1024, bias=False, dtype=torch.half).cuda().weight
         weight.data = weight.data.float()
     assert gpu.peak_by_kind == {"weights": 6 * 1024**2}
+
+
+def test_a_product_with_a_wider_result_is_counted():
+    with virtual_gpu("L4") as gpu:
+        x = torch.ones(512, 512, dtype=torch.bfloat16, device="cuda")
+        assert torch.mm(x, x, out_dtype=torch.float32).dtype == torch.float32
+    assert gpu.flops == 2 * 512**3
+
+
+def test_a_function_that_was_kept_from_one_gpu_answers_for_the_next():
+    with virtual_gpu("T4"):
+        from torch.cuda import get_device_name
+    with virtual_gpu("L4"):
+        assert "L4" in get_device_name()
