@@ -27,38 +27,26 @@ OPTIMIZERS = {
 }
 
 
-class Nf4Product(torch.autograd.Function):
-    """Allocates as bitsandbytes does: the weight is unpacked in forward, and again in backward."""
-
-    @staticmethod
-    def forward(ctx, x, shape):
-        ctx.shape = shape
-        return torch.nn.functional.linear(x, x.new_empty(shape))
-
-    @staticmethod
-    def backward(ctx, grad):
-        return grad @ grad.new_empty(ctx.shape), None
-
-
-def pack(layer):
-    """Half a byte for each weight, and an fp32 scale for each 64."""
-    shape = layer.weight.shape
-    layer.register_buffer("packed", torch.empty(shape.numel() // 2, dtype=torch.uint8, device=0))
-    layer.register_buffer("scales", torch.empty(shape.numel() // 64, device=0))
-    layer.weight.data = torch.empty(1, device=0)
-    layer.forward = lambda x: Nf4Product.apply(x.half(), shape).to(x.dtype)
+def quantised(name, step):
+    """As the published runs load it, through bitsandbytes."""
+    dtype = DTYPES[step.dtype]
+    nf4 = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        name, dtype=dtype, attn_implementation=step.attention, quantization_config=nf4
+    )
+    return peft.prepare_model_for_kbit_training(model, step.checkpointing)
 
 
 def build(name, step):
-    config = transformers.AutoConfig.for_model(**read_config(name)[1]).get_text_config()
-    model = transformers.AutoModelForCausalLM.from_config(
-        config, dtype=DTYPES[step.dtype], attn_implementation=step.attention
-    )
     if step.quantization:
-        for layer in model.model.layers.modules():
-            if isinstance(layer, torch.nn.Linear):
-                pack(layer)
-        model.cuda().float()  # as `prepare_model_for_kbit_training` leaves it
+        model = quantised(name, step)
+    else:
+        config = transformers.AutoConfig.for_model(**read_config(name)[1]).get_text_config()
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=DTYPES[step.dtype], attn_implementation=step.attention
+        )
     if step.checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if step.lora_rank:

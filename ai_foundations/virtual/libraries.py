@@ -1,15 +1,21 @@
-"""Patches transformers, accelerate and PEFT for the virtual GPU, on import."""
+"""Patches other libraries for the virtual GPU, each as it is imported."""
 
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 from unittest.mock import patch
 
 from ai_foundations.virtual.cuda_api import refusal
+from ai_foundations.virtual.kernels.bitsandbytes import patch_bitsandbytes
+from ai_foundations.virtual.kernels.flash_attention import patch_flash_attention
+from ai_foundations.virtual.kernels.triton import patch_triton
+from ai_foundations.virtual.loading.diffusers import patch_diffusers
+from ai_foundations.virtual.loading.transformers import TransformersLoader
 from ai_foundations.virtual.patching import Patches
-from ai_foundations.virtual.pretrained import Pretrained
+from ai_foundations.virtual.storage import label
 from ai_foundations.virtual.tracer import Tracer
 
 
@@ -58,11 +64,21 @@ def _restore_settings(before: dict[str, str]) -> None:
     os.environ.update({k: v for k, v in before.items() if k.startswith("ACCELERATE_")})
 
 
+def _label_offloaded(patches: Patches, hooks: Any) -> None:
+    """accelerate brings an offloaded weight to the GPU without `nn.Module`'s own methods."""
+
+    def place(original: Any, module: Any, tensor_name: str, *args: Any, **kwargs: Any) -> None:
+        original(module, tensor_name, *args, **kwargs)
+        label(attrgetter(tensor_name)(module), "weights")
+
+    patches.wrap(hooks, "set_module_tensor_to_device", place)
+
+
 def _trainer(patches: Patches, module: Any) -> None:
     def create_optimizer(create: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         name = trainer.args.optim.value
-        if any(word in name for word in ("8bit", "4bit", "paged", "bnb")):
-            raise refusal(f"the kernels of `{name}`", "Use `estimate` with `adamw-8bit`.")
+        if name.endswith(("torch_4bit", "torch_8bit")):
+            raise refusal(f"torchao's `{name}`", "It follows `adamw_bnb_8bit`, which is like it.")
         return create(trainer, *args, **kwargs)
 
     patches.wrap(module.Trainer, "create_optimizer", create_optimizer)
@@ -71,6 +87,7 @@ def _trainer(patches: Patches, module: Any) -> None:
 def patch_libraries(patches: Patches, tracer: Tracer) -> None:
     patches.callback(_restore_settings, dict(os.environ))
     changes: dict[str, Callable[[Any], None]] = {
+        "accelerate.hooks": partial(_label_offloaded, patches),
         "accelerate.state": partial(_own_accelerator, patches),
         "peft.import_utils": partial(_peft_checks, patches, tracer),
         "transformers.trainer": partial(_trainer, patches),
@@ -78,5 +95,9 @@ def patch_libraries(patches: Patches, tracer: Tracer) -> None:
     }
     for name, change in changes.items():
         patches.on_import(name, change)
+    patch_bitsandbytes(patches, tracer)
+    patch_flash_attention(patches, tracer)
+    patch_triton(patches, tracer)
     if not tracer.values:
-        Pretrained(patches, tracer.ledger).install()
+        TransformersLoader(patches, tracer.ledger).install()
+        patch_diffusers(patches, tracer.ledger)

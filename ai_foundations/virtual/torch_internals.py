@@ -201,6 +201,9 @@ fake_mode = partial(
     _find("torch._C:_get_dispatch_mode"), _find("torch._C:_TorchDispatchModeKey.FAKE")
 )
 
+# Other libraries' kernels. Only a build for CUDA has this one.
+RAW_STREAM = (_find("torch:_C"), "_cuda_getCurrentRawStream")
+
 # Operators.
 addmm_activation = aten("_addmm_activation")
 attention_math = aten("_scaled_dot_product_attention_math")

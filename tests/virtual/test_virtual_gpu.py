@@ -128,17 +128,6 @@ def test_an_approximation_is_stated(code, words):
     assert any(words in note for note in gpu.notes)
 
 
-@with_libraries
-@pytest.mark.parametrize(
-    "options", [{"load_in_4bit": True}, {"attn_implementation": "flash_attention_2"}]
-)
-def test_a_model_with_custom_kernels_is_refused(options):
-    from transformers import AutoModelForCausalLM
-
-    with virtual_gpu("T4"), pytest.raises(InputError, match="kernels"):
-        AutoModelForCausalLM.from_pretrained("google/gemma-3-270m", **options)
-
-
 def test_starting_weights_read_no_placeholder():
     with virtual_gpu("T4") as gpu:
         torch.nn.init.trunc_normal_(torch.nn.Linear(4096, 4096).weight)
