@@ -13,7 +13,12 @@ _PACKAGE = str(Path(__file__).parent.parent)
 
 def load_ipython_extension(shell: Any) -> None:
     """Takes over the showing of errors. A learner's own code keeps its traceback."""
+    import logging  # which IPython has loaded, and a check outside it does not need
+
     shell.set_custom_exc((Exception,), _show_error)
+    # The first chart's wait for fonts is no fault, but its warning is pink like an error.
+    fonts = logging.getLogger("matplotlib.font_manager")
+    fonts.addFilter(lambda record: "building the font cache" not in str(record.msg))
 
 
 def _show_error(

@@ -122,3 +122,27 @@ def test_a_learner_does_lab_1_over_three_days_as_the_screen_says(tmp_path):
                 day(page, tmp_path / "labs" / LAB)
             finally:
                 page.screenshot(path=tmp_path / f"{day.__name__}.png")
+
+
+def test_in_a_small_window_code_is_whole_and_a_failed_save_is_tried_again(tmp_path):
+    refused = []
+
+    def refuse_the_first_save(route):
+        if "ends here" in (route.request.post_data or "") and not refused:
+            refused.append(route.request.url)
+            route.fulfill(status=500, json={"message": "No space left on device"})
+        else:
+            route.continue_()
+
+    size = {"width": 1024, "height": 768}
+    with started(tmp_path) as address, notebook_page(address(LAB), viewport=size) as page:
+        exercise = cell(page, "def calculate_param_memory")
+        exercise.locator(".cm-content").click()
+        page.screenshot(path=tmp_path / "small_window.png")
+        page.route("**/api/contents/**", refuse_the_first_save)
+        page.keyboard.insert_text(f"  # {'a long note ' * 12}ends here")
+        page.locator(".jp-Dialog", has_text="No space left").wait_for()
+        page.unroute("**/api/contents/**")
+        wait_until_saved(tmp_path / "labs" / LAB, "ends here")
+        editor = exercise.locator(".cm-scroller")
+        assert editor.evaluate("node => node.scrollWidth <= node.clientWidth")

@@ -1,6 +1,8 @@
 // A JupyterLab extension that needs no build. `start` loads it.
 (() => {
   const SAVE_EVERY_MS = 1000;
+  const LONGEST_WAIT_MS = 30000;
+  const ROOM_FOR_FILES_PX = 1280; // in a narrower window, code needs the file list's width
   const FOLDED = "# @title ";
   const BUTTON = "ai-foundations-run";
   const STYLE = `
@@ -19,14 +21,25 @@
   function saveOften(context) {
     const save = context.save.bind(context);
     let queue = Promise.resolve();
-    let isPaused = false; // during a save, and after one that failed or was cancelled
+    let unfinished = 0;
+    // Each failure shows a dialog, so the wait before the next try doubles until a save works.
+    let wait = SAVE_EVERY_MS;
+    let notBefore = 0;
     context.save = () => {
-      isPaused = true;
-      queue = queue.catch(() => {}).then(save).then(() => { isPaused = false; });
+      unfinished += 1;
+      queue = queue.catch(() => {}).then(save).then(
+        () => { wait = SAVE_EVERY_MS; notBefore = 0; },
+        (error) => {
+          wait = Math.min(2 * wait, LONGEST_WAIT_MS);
+          notBefore = performance.now() + wait;
+          throw error;
+        },
+      ).finally(() => { unfinished -= 1; });
       return queue;
     };
     const timer = setInterval(() => {
-      if (context.model.dirty && context.contentsModel.writable && !isPaused) context.save();
+      const isDue = !unfinished && performance.now() >= notBefore;
+      if (isDue && context.model.dirty && context.contentsModel.writable) context.save().catch(() => {});
     }, SAVE_EVERY_MS);
     context.disposed.connect(() => clearInterval(timer));
   }
@@ -74,6 +87,7 @@
 
   function activate(app) {
     document.head.append(Object.assign(document.createElement("style"), { textContent: STYLE }));
+    app.restored.then(() => { if (innerWidth < ROOM_FOR_FILES_PX) app.shell.collapseLeft(); });
     const prepared = new WeakSet();
     const refreshStartPage = () => {
       const context = app.shell.currentWidget?.context;
