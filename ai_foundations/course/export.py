@@ -21,7 +21,7 @@ from ai_foundations.course.content import (
     notebook_path,
     shipped_notebook,
 )
-from ai_foundations.course.install_cell import install_cell
+from ai_foundations.course.install_cell import install_cell, install_options
 from ai_foundations.feedback.exercises import Lab
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import write_if_absent
@@ -165,6 +165,25 @@ def require_folder(folder: Path) -> None:
         raise InputError(f"{folder} is a file. Give a folder for the labs.")
 
 
+def require_same_install(
+    paths: Iterable[Path], colab: bool, install_from: str | None = None
+) -> None:
+    """Refuses to keep a lab that would not get the package in the way that was asked for."""
+    for path in paths:
+        cells = (cell for saved in saved_labs([path]) for cell in saved.cells)
+        first = next((cell.source for cell in cells if role_of(cell) == "install"), None)
+        if first is not None and install_options(first) != (colab, install_from):
+            cause = (
+                "does not carry the package, so it is not a notebook for Colab"
+                if colab
+                else f"does not install the package from {install_from}"
+            )
+            raise InputError(
+                f"{path} is already there, and {cause}. It may hold your work, so nothing was "
+                "changed. Export to a new folder."
+            )
+
+
 def export(
     folder: Path,
     solved: bool = False,
@@ -177,8 +196,10 @@ def export(
     paths = {lab: folder / notebook_path(lab).name for lab in all_labs()}
     labs = labs_to_write(paths, numbers, is_first_time=not any(saved_labs(paths.values())))
     beside = [path.name for lab, path in paths.items() if lab in labs or path.exists()]
-    if colab or install_from:  # Colab opens one file
-        beside = []
+    if colab or install_from:
+        asked = (path for lab, path in paths.items() if not numbers or lab.number in numbers)
+        require_same_install(asked, colab, install_from)
+        beside = []  # Colab opens one file
 
     def make(lab: Lab) -> NotebookNode:
         made = lab_notebook(lab, solved, colab, install_from)

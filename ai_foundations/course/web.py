@@ -1,5 +1,6 @@
 """The web edition: each lesson as a static page, with its charts and its Colab notebook."""
 
+import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from ai_foundations.course.export import (
     lab_notebook,
     replace_dead_links,
     require_folder,
+    require_same_install,
 )
 from ai_foundations.course.start_page import INTRODUCTION, explorer_page
 from ai_foundations.display.markup import card
@@ -48,10 +50,12 @@ def export_web(folder: Path) -> Iterator[tuple[Path, bool]]:
         raise InputError(
             '--html needs Jupyter. In the project\'s folder, run: pip install ".[lab]"'
         )
+    require_same_install([folder / f"{lab.stem}.ipynb" for lab in all_labs()], colab=True)
     files: dict[str, Callable[[], str]] = {"index.html": _index}
     for lab in all_labs():
         files[f"{lab.stem}.html"] = partial(_lesson, lab)
         files[f"{lab.stem}.ipynb"] = partial(_colab_copy, lab)
+        files[f"{lab.stem}.ipynb.js"] = partial(_download_script, folder / f"{lab.stem}.ipynb")
     files[_page_of(EXPLORER_PAGE)] = _explorer
     for name, make in files.items():
         path = folder / name
@@ -72,16 +76,21 @@ def _colab_copy(lab: Lab) -> str:
     return notebook_text(made)
 
 
+def _download_script(path: Path) -> str:
+    """The notebook as a script, which is the only file that a page opened from disk may read."""
+    text = path.read_text(encoding="utf-8", errors="replace")
+    return f"saveNotebook({json.dumps(path.name)}, {json.dumps(text)});\n"
+
+
 def _index() -> str:
-    rows = "\n".join(
-        f"| [{lab.number}. {lab.title}]({lab.stem}.ipynb) | {lab.minutes} | {lab.teaches} "
-        f"| {_download(lab, 'Download')} |"
+    labs = "\n\n".join(
+        f"**[Lab {lab.number}: {lab.title}]({lab.stem}.ipynb)**<br>{lab.teaches}<br>"
+        f"About {lab.minutes} minutes. {_download(lab, 'Download the notebook')}"
         for lab in all_labs()
     )
     text = (
         f"{INTRODUCTION}\n\nYou can read every lab here. To do its exercises, download its "
-        f"notebook. Then {_ABOUT_COLAB}\n\n"
-        f"| Lab | Minutes | What it teaches | Notebook |\n|:--|--:|:--|:--|\n{rows}\n\n"
+        f"notebook. Then {_ABOUT_COLAB}\n\n{labs}\n\n"
         f"The course also has [an explorer]({EXPLORER_PAGE}) for any model and GPU."
     )
     return _html("AI Foundations", [cell("markdown", text, "index")])
@@ -143,7 +152,13 @@ def _executed(made: NotebookNode) -> NotebookNode:
 
 
 def _for_reading(of_cell: NotebookNode) -> NotebookNode:
-    """Keeps only the output of a collapsed cell, and a static version of each widget."""
+    """Keeps only the output of a collapsed cell, and a static version of each widget.
+
+    A result that rests on our answers is marked, since the exercises on the page are blank.
+    """
+    if needs := re.search(r"ready\(([^)]*)\)", of_cell.source):
+        # A figure or a plan is passed by keyword, and its result would give it away.
+        of_cell.metadata["rests_on"] = "values" if "=" in needs[1] else "functions"
     if of_cell.source.startswith(FOLDED):
         of_cell.metadata["transient"] = {"remove_source": True}
     for output in of_cell.get("outputs", []):
@@ -170,4 +185,13 @@ def _html(title: str, cells: list[NotebookNode]) -> str:
         for style, is_light in (("default", "true"), ("github-dark", "false"))
     ]
     resources = {"title": title, "syntax_colours": [rule for rules in colours for rule in rules]}
-    return exporter.from_notebook_node(notebook(cells), resources)[0]
+    return _with_line_breaks(exporter.from_notebook_node(notebook(cells), resources)[0])
+
+
+def _with_line_breaks(html: str) -> str:
+    """Lets long code within a sentence go on to the next line after a sign, and not in a word."""
+    return re.sub(
+        r"(?<!<pre>)(<code[^>]*>)([^<]{30,})",
+        lambda code: code[1] + re.sub(r"(?<=[(=.:])(?=[^\d\s)])", "<wbr>", code[2]),
+        html,
+    )

@@ -34,6 +34,30 @@ def test_a_second_export_keeps_the_learners_work(tmp_path):
     assert (tmp_path / LAB_1).read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([], ["--colab"]),
+        pytest.param([], ["--html"], marks=pytest.mark.needs("nbconvert")),
+        ([], ["--install-from", "new.whl"]),
+        (["--install-from", "old.whl"], ["--install-from", "new.whl"]),
+    ],
+)
+def test_a_lab_that_would_not_get_the_package_as_asked_is_not_passed_off(tmp_path, first, second):
+    export(tmp_path, "--lab", "1", *first)
+    before = (tmp_path / LAB_1).read_bytes()
+    result = export(tmp_path, *second)
+    assert result.exit_code == 2 and LAB_1 in result.output
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_a_lab_for_colab_can_be_added_beside_plain_ones_and_exported_again(tmp_path):
+    export(tmp_path, "--lab", "2")
+    assert "Wrote" in export(tmp_path, "--colab", "--lab", "1").output
+    assert export(tmp_path, "--colab", "--lab", "1").exit_code == 0
+    assert export(tmp_path).exit_code == 0
+
+
 def test_a_deleted_lab_stays_deleted_until_it_is_asked_for(tmp_path):
     export(tmp_path)
     (tmp_path / LAB_1).unlink()
