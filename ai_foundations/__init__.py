@@ -1,8 +1,6 @@
 """AI Foundations: a course on how much GPU memory a transformer needs, and why."""
 
-from typing import TYPE_CHECKING, Any
-
-from ai_foundations.utils import tracer as _tracer
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ai_foundations.feedback.checker import Checker
@@ -20,12 +18,3 @@ def load_lab(number: int, *, solutions: bool = True) -> "Checker":
     lab.require_libraries()
     shown = {name: answer.solved for name, answer in answers_of(lab).items()} if solutions else {}
     return Checker(lab, shown)
-
-
-def _trace(config: dict[str, Any], **options: Any) -> _tracer.Trace:
-    from ai_foundations.measure.run import trace
-
-    return trace(config, **options)
-
-
-_tracer.trace = _trace  # `memory.estimate` traces a model that it has no formula for

@@ -1,13 +1,11 @@
 """The measured memory of a step, compared with the estimate."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from ai_foundations.display.numbers import size_text
 from ai_foundations.display.report import Bullets, Paragraph, Report, Reported, Table
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.gpu.kernels import Version
 from ai_foundations.memory import Estimate, Workload
 from ai_foundations.memory.result import assumptions
 
@@ -36,10 +34,6 @@ class Measurement(Reported):
     estimate: Estimate | None
     notes: tuple[str, ...]
     gpu: Gpu | None  # None on the CPU
-    torch_version: Version
-    missing_sizes: tuple[str, ...]
-    workspace_bytes: int  # cuBLAS's, in a trace
-    requests: Sequence[int] = field(repr=False, compare=False)  # to the allocator, in a trace
 
     @property
     def peak_bytes(self) -> int:
@@ -96,10 +90,7 @@ class Measurement(Reported):
         notes = list(self.notes)
         if self.reserved_bytes is not None:
             notes.insert(0, f"The allocator reserved {size_text(self.reserved_bytes)} at most.")
-        if self.device == "fake":
-            version = ".".join(map(str, self.torch_version))
-            notes.insert(0, f"The kernels are those of PyTorch {version} on the {self.gpu}.")
-        elif self.device == "cpu" and self.estimate:
+        if self.device == "cpu" and self.estimate:
             notes.insert(0, "The estimate is a GPU's, less the workspaces of cuBLAS.")
         return Report(
             (

@@ -1,6 +1,5 @@
 """`measure` and `profile_step`. They check their arguments before torch is imported."""
 
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -8,15 +7,16 @@ from ai_foundations.gpu.gpus import DEFAULT_GPU, Gpu, find_gpu
 from ai_foundations.measure.result import Measurement
 from ai_foundations.memory import Estimate, Workload, estimate
 from ai_foundations.memory.recordings import Profile
+from ai_foundations.memory.recordings.rows import EXECUTED, TRACED
 from ai_foundations.memory.result import assumptions
+from ai_foundations.memory.traced import refuse_what_cannot_be_traced, require_libraries
 from ai_foundations.replay.models import UnknownArchitecture, read_config
-from ai_foundations.replay.models.config import missing_sizes, model_from_config
+from ai_foundations.replay.models.config import model_from_config
 from ai_foundations.replay.models.load import ModelSource
 from ai_foundations.replay.step.caveats import defaults_note
 from ai_foundations.utils.errors import InputError
 
 DEVICES = ("fake", "cpu", "cuda")
-MAX_TOKENS = 2**24
 
 # A Llama of 1.8 million parameters, whose step takes under a second on a laptop.
 SMALL_MODEL: dict[str, Any] = {
@@ -36,41 +36,6 @@ _PROFILED_STEP = {"batch_size": 4, "seq_len": 256, "precision": "fp32"}
 def available() -> bool:
     """True where torch and transformers are installed."""
     return all(find_spec(name) for name in ("torch", "transformers"))
-
-
-def _require_libraries(workload: Workload, device: str) -> None:
-    needed = ["torch", "transformers"]
-    needed += ["peft"] if workload.lora_rank else []
-    needed += ["psutil"] if device == "cpu" else []  # to see how much RAM is free
-    if missing := [name for name in needed if not find_spec(name)]:
-        raise InputError(
-            f"Measuring needs {' and '.join(missing)}. Install with `pip install "
-            f"{' '.join(missing)}`, or use `estimate`, which needs no library."
-        )
-
-
-def _refuse_what_cannot_run(workload: Workload) -> None:
-    beyond_pytorch = {
-        "quantised weights": workload.quantization,
-        "8-bit AdamW": workload.optimizer == "adamw-8bit" and workload.training,
-        "a cache in another dtype": workload.cache_dtype,
-        "a step on several GPUs": workload.gpus > 1 or workload.zero,
-        "FlashAttention": workload.attention == "flash",
-    }
-    if asked := [what for what, wanted in beyond_pytorch.items() if wanted]:
-        raise InputError(
-            f"`measure` runs plain PyTorch on one device, so it cannot run {' or '.join(asked)}. "
-            "Use `estimate` for that."
-        )
-    if workload.padded or workload.lora_dropout or workload.eval_batch_size or workload.repeat_kv:
-        raise InputError(
-            "`measure` runs its own loop, with no padding, LoRA dropout, evaluation or repeated "
-            "KV heads. Use `estimate` for those, or run your script with `ai-foundations dry-run`."
-        )
-    if workload.batch_size * workload.seq_len > MAX_TOKENS:
-        raise InputError(
-            f"`measure` takes at most {MAX_TOKENS:,} tokens in a batch. Use `estimate` for more."
-        )
 
 
 class _Job(NamedTuple):
@@ -97,7 +62,10 @@ def _prepare(
 ) -> _Job:
     workload = Workload.from_options(**options)
     name, config = read_config(model)
-    _refuse_what_cannot_run(workload)
+    try:
+        refuse_what_cannot_be_traced(workload)
+    except InputError as error:
+        raise InputError(f"{error} Use `estimate` for the step as it is.") from None
     notes = []
     if config.pop("quantization_config", None):
         notes.append(
@@ -109,7 +77,7 @@ def _prepare(
     except UnknownArchitecture:
         loaded = None
         notes.append("The estimator does not model this architecture, so there is no estimate.")
-    _require_libraries(workload, device)
+    require_libraries(workload, on_cpu=device == "cpu")
     card = _card(device, gpu)
     named = card if gpu or device == "cuda" else None
     expected = estimate(loaded, named, **workload.options()) if loaded else None
@@ -126,40 +94,41 @@ def measure(
     """
     if device not in DEVICES:
         raise InputError(f"Unknown device `{device}`. Choose from {', '.join(DEVICES)}.")
-    return _measured(_prepare(model, device, gpu, options), device)
+    name, config, workload, card, expected, notes = _prepare(model, device, gpu, options)
 
+    from ai_foundations.measure.execution import CudaCounters, ProfilerLog, execute
+    from ai_foundations.virtual.config_model import build
+    from ai_foundations.virtual.config_trace import trace_step
 
-def trace(config: dict[str, Any], gpu: Gpu, **options: Any) -> Measurement:
-    """The trace behind `estimate`. Its notes say only how the model was built and run."""
-    return _measured(_prepare(config, "fake", gpu, options)._replace(notes=[]), "fake")
-
-
-def _measured(job: _Job, device: str) -> Measurement:
-    from ai_foundations.measure.execution import run_step
-    from ai_foundations.virtual.fused import TORCH_VERSION
-
-    name, config, workload, gpu, expected, notes = job
-    network, meter = run_step(config, workload, device, gpu, expected)
-    if network.defaulted and not expected:  # an estimate has its own note
-        notes.append(defaults_note(network.defaulted.items()))
-    notes += [*network.notes, *meter.notes]
+    built, reserved = build(config, workload), None
+    if built.defaulted and not expected:  # an estimate has its own note
+        notes.append(defaults_note(built.defaulted.items()))
+    notes += built.notes
+    if device == "fake":
+        trace = trace_step(built, workload, card)
+        origin, peaks, held_after = TRACED, trace.ledger.peak_by_phase, trace.ledger.held_after
+        version = ".".join(map(str, trace.torch_version))
+        notes += [*trace.notes, f"The kernels are those of PyTorch {version} on the {card}."]
+    elif device == "cpu":
+        log = execute(ProfilerLog, built, workload, card, expected)
+        origin, peaks, held_after = EXECUTED, log.peaks, log.held_after
+    else:
+        counters = execute(CudaCounters, built, workload, card, expected)
+        origin, peaks, held_after = f"run on a GPU ({card})", counters.peaks, counters.held_after
+        reserved = counters.reserved_bytes
     return Measurement(
         name=name,
-        workload=replace(workload, attention=network.attention),
+        workload=workload.changed(attention=built.attention),
         device=device,
-        origin=meter.origin,
-        parameters=network.parameters,
-        trainable=network.trainable,
-        peak_by_phase={phase: peak for phase, peak in meter.peaks.items() if phase != "start"},
-        held_after=meter.held,
-        reserved_bytes=meter.reserved_bytes,
+        origin=origin,
+        parameters=built.parameters,
+        trainable=built.trainable,
+        peak_by_phase={phase: peak for phase, peak in peaks.items() if phase != "start"},
+        held_after=held_after,
+        reserved_bytes=reserved,
         estimate=expected,
         notes=tuple(notes),
-        gpu=None if device == "cpu" else gpu,
-        torch_version=TORCH_VERSION,
-        missing_sizes=missing_sizes(config, network.defaulted, network.own_keys),
-        workspace_bytes=meter.workspace_bytes,
-        requests=meter.requests,
+        gpu=None if device == "cpu" else card,
     )
 
 
@@ -171,21 +140,21 @@ def profile_step(model: ModelSource = SMALL_MODEL, **options: Any) -> Profile:
     options = {**_PROFILED_STEP, **options}
     _, config, workload, gpu, expected, _ = _prepare(model, "cpu", None, options)
 
-    from ai_foundations.measure.execution import run_step
-    from ai_foundations.measure.profiling import ProfilerMeter
+    from ai_foundations.measure.execution import ProfilerLog, execute
+    from ai_foundations.virtual.config_model import build
 
-    network, meter = run_step(config, workload, "cpu", gpu, expected)
-    assert isinstance(meter, ProfilerMeter)
-    timeline = meter.timeline()
+    built = build(config, workload)
+    log = execute(ProfilerLog, built, workload, gpu, expected)
+    timeline = log.timeline()
     return Profile(
         description=(
-            f"A {config['model_type']} model of {network.parameters:,} parameters. "
+            f"A {config['model_type']} model of {built.parameters:,} parameters. "
             f"{assumptions(workload)}"
         ),
         model=dict(config),
         options=options,
         peak_bytes=max(held for _, held in timeline),
         timeline=timeline,
-        phases=meter.phase_ends(),
-        operators=meter.operators(),
+        phases=log.phase_ends(),
+        operators=log.operators(),
     )

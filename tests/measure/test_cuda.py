@@ -1,4 +1,4 @@
-"""The CUDA meter against stand-in counters, so that no GPU is needed."""
+"""A run on CUDA against stand-in counters, so that no GPU is needed."""
 
 from types import SimpleNamespace
 
@@ -20,7 +20,6 @@ class Counters:
 
     def as_functions(self):
         return {
-            "get_device_name": lambda: "Stand-in",
             "empty_cache": lambda: None,
             "synchronize": lambda: None,
             "memory_allocated": lambda: self.held,
@@ -32,20 +31,22 @@ class Counters:
 
 
 def test_each_phase_has_its_own_peak_above_what_the_process_held(monkeypatch):
-    from ai_foundations.measure.meter import CudaMeter
+    from ai_foundations.measure.execution import CudaCounters
 
     counters = Counters(held=1000)
     for name, function in counters.as_functions().items():
         monkeypatch.setattr(f"torch.cuda.{name}", function)
-    meter = CudaMeter()
-    with meter.counting():
+
+    def run(mark):
         for phase, sizes in {"forward": (500, -300), "backward": (100, -250)}.items():
             for size in sizes:
                 counters.allocate(size)
-            meter.mark(phase)
-    assert meter.peaks == {"forward": 500, "backward": 300}
-    assert meter.held == {"forward": 200, "backward": 50}
-    assert meter.reserved_bytes == 1000
+            mark(phase)
+
+    read = CudaCounters(run)
+    assert read.peaks == {"forward": 500, "backward": 300}
+    assert read.held_after == {"forward": 200, "backward": 50}
+    assert read.reserved_bytes == 1000
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_a_fresh_trace_agrees_with_the_estimate(model, options):
 def test_a_step_really_executed_holds_what_its_trace_holds():
     options = {"precision": "fp32", "seq_len": 128, "batch_size": 2}
     executed, traced = measure(TINY, "cpu", **options), measure(TINY, **options)
-    tensors = traced.peak_bytes - traced.workspace_bytes
+    tensors = traced.peak_bytes - traced.estimate.workspace_bytes
     assert executed.peak_bytes == pytest.approx(tensors, rel=0.002)
     assert abs(executed.error) < 0.005
     assert "executed on the CPU" in str(executed)
@@ -112,7 +112,7 @@ def test_a_repositorys_code_never_runs(tmp_path):
 @live
 @pytest.mark.parametrize("family", ["llama", "olmo2"])
 def test_a_real_run_that_cannot_fit_is_refused_before_it_allocates(monkeypatch, family):
-    monkeypatch.setattr("ai_foundations.measure.preflight._free_ram", lambda: 2**20)
+    monkeypatch.setattr("ai_foundations.measure.execution._free_ram", lambda: 2**20)
     with pytest.raises(InputError, match=r"can spare 768\.00 KB\. Nothing was allocated"):
         measure({**TINY, "model_type": family}, "cpu", seq_len=8)
 
@@ -136,9 +136,9 @@ def test_what_cannot_be_traced_is_refused_with_the_cause(model, options, words):
     ("options", "words"),
     [
         ({"device": "tpu"}, "Unknown device"),
-        ({"mode": "infer", "quantization": "nf4"}, "cannot run quantised weights"),
-        ({"optimizer": "adamw-8bit"}, "cannot run 8-bit AdamW"),
-        ({"gpus": 2}, "several GPUs"),
+        ({"mode": "infer", "quantization": "nf4"}, "Leave out `quantization`"),
+        ({"optimizer": "adamw-8bit"}, "Leave out 8-bit AdamW"),
+        ({"gpus": 2}, "Leave out `gpus`"),
         ({"batch_size": 2**20}, "at most 16,777,216 tokens"),
         ({}, "pip install torch"),
     ],

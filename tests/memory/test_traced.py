@@ -32,13 +32,29 @@ def test_a_training_step_is_the_trace_and_says_so():
     result = estimate(STARCODER, gpu="T4", seq_len=256)
     assert result.peak_by_phase == measure(STARCODER, gpu="T4", seq_len=256).peak_by_phase
     assert result.parameters == PARAMETERS
-    assert result.components["weights"] == 2 * PARAMETERS
+    assert result.components["weights"] == pytest.approx(2 * PARAMETERS, abs=256)  # buffers
     assert result.components["optimizer"] == pytest.approx(4 * PARAMETERS, rel=0.02)
     assert sum(result.components.values()) == result.peak_bytes
     assert max(point.total for point in result.timeline) == result.peak_bytes
     assert min(size for point in result.timeline for size in point.components.values()) > 0
     assert result.verdict.fits
     assert "this is a trace" in " ".join(str(result).split())
+
+
+@needs_torch
+@pytest.mark.parametrize("options", [{}, {"precision": "mixed"}, {"mode": "infer"}])
+def test_a_trace_has_the_components_of_the_replay(options):
+    llama = {**STARCODER, "model_type": "llama"}
+    unknown = {**llama, "model_type": "ours", "architectures": ["LlamaForCausalLM"]}
+    replayed, found = (estimate(each, batch_size=8, **options) for each in (llama, unknown))
+    assert isinstance(found, traced.TracedEstimate)
+    for phase in found.held_after:
+        ours, theirs = (
+            [point for point in each.timeline if point.phase == phase][-1].components
+            for each in (found, replayed)
+        )
+        for name in ("weights", "gradients", "optimizer", "logits", "kv_cache"):
+            assert ours.get(name, 0) == pytest.approx(theirs.get(name, 0), rel=0.01), (phase, name)
 
 
 @needs_torch

@@ -11,7 +11,9 @@ from ai_foundations.memory.planning.vllm import ServerSettings
 from ai_foundations.replay.network.quantization import cache_bytes, ceil_div
 from ai_foundations.replay.step.sharding import tensor_parallel_share
 
-_OUTSIDE_BYTES = 512 * MIB  # what vLLM's logs count outside PyTorch, on an H100
+# What vLLM's logs count outside PyTorch, on an H100. It is not CUDA's context: vLLM starts to count
+# after it has made that, which `highest_utilization` allows for.
+_OUTSIDE_BYTES = 512 * MIB
 _FEWEST_SAMPLED = 256  # sequences whose logits are allowed for, however few the cache holds
 
 # From v1/core/single_type_kv_cache_manager.py and platforms/interface.py.
@@ -115,7 +117,7 @@ def _weights_bytes(server: ServerSettings) -> int:
 
 
 def _pass_bytes(server: ServerSettings) -> int:
-    """One layer's tensors for the tokens of a pass, and CUDA's own memory."""
+    """One layer's tensors for the tokens of a pass, and what libraries hold outside PyTorch."""
     model, gpus = server.model, server.workload.gpus
     width = model.intermediate_size
     if experts := model.experts:

@@ -123,7 +123,7 @@ def _store(net: Network, shared: dict[str, Tensor], name: str, x: Tensor) -> Non
     The checkpoint stores `x` again as it recomputes, which keeps the graph behind `x` alive.
     """
     tape = net.tape
-    if net.workload.checkpointing and not tape.recording:
+    if net.workload.checkpointing and not tape.grad_enabled:
         tape.slot_for(x)
     elif tape.recomputing and x.slot and (old := shared[name].slot):
         x.slot.gradient, old.gradient = old.gradient, None

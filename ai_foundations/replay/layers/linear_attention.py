@@ -184,8 +184,8 @@ class GatedDeltaNet:
         """The loop over chunks, as one operation. Backward needs the state of every chunk."""
         state, (batch, length, _) = self._state_shape(output), output.shape
         chunks, low, inputs = length // _CHUNK, tape.autocast, (values, *others)
-        is_recorded, saved = tape.recording and any(t.slot for t in inputs), []
-        if is_recorded and low:
+        needs_gradient, saved = tape.grad_enabled and any(t.slot for t in inputs), []
+        if needs_gradient and low:
             # Each product saves its own copies. The first state needs no gradient, and nothing
             # reads the last one, so several products save one chunk less.
             lengths = (length - _CHUNK, length - _CHUNK, length - _CHUNK, length)
@@ -197,14 +197,14 @@ class GatedDeltaNet:
                 tape.new(f"recurrent states in {low}", (2, chunks, *state), low),
                 tape.new("corrected values", (batch, 2 * length - _CHUNK, self._values), low),
             ]
-        elif is_recorded:
+        elif needs_gradient:
             saved += [*others, tape.new("corrected values", values.shape, "fp32")]
             saved.append(tape.new("recurrent state of each chunk", (chunks, *state), "fp32"))
         # An update holds the old state, its decayed copy, what is added to it, and the sum.
         old = ("recurrent state", "temporary", state, "fp32")
         chunk = ("values of a chunk", "temporary", (batch, _CHUNK, self._values), "fp32")
         products = [entry((*tag[:3], low or "fp32")) for tag in (old, chunk)]
-        is_saved = is_recorded and not low
+        is_saved = needs_gradient and not low
         tape.spike(entry(old, 3 - is_saved), entry(chunk, 1 - is_saved), *products)
         # A chunk's gradient is spread over a whole tensor of zeros, and then added to the rest.
         widest = max(inputs, key=lambda t: t.shape[-1])

@@ -82,7 +82,7 @@ class Network:
         self.loaded, self.weights, self.tensors = loaded, loaded.shapes, loaded.tensors
         self.workload = workload
         self.training = self.drops_out = workload.training
-        self.tape = Tape(gpu, recording=self.training, autocast=workload.autocast)
+        self.tape = Tape(gpu, grad_enabled=self.training, autocast=workload.autocast)
         self.kernels: set[Kernel] = set()  # those that `sdpa` ran
         self.kept: list[Tensor] = []  # what outlives the step, such as the KV cache
 

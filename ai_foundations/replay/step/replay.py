@@ -104,7 +104,7 @@ class _Step:
 
     def evaluate(self) -> None:
         self.phase = "evaluation"
-        self.tape.recording = self.net.drops_out = False
+        self.tape.grad_enabled = self.net.drops_out = False
         self.tape.entries += map(released, self.state.gradients())
         self.close("gradients freed")
         self.tape.entries += self.state.gathered()
@@ -177,7 +177,7 @@ class _Step:
         """How many layers come before the first adapter, so that backward never reaches them."""
         model, adapted = self.model, self.state.adapted
         needs_gradient = any(tensor.slot for tensor in (hidden, *inputs.shared.values()))
-        if needs_gradient or not (adapted and self.tape.recording):
+        if needs_gradient or not (adapted and self.tape.grad_enabled):
             return 0
         for place, layer in enumerate(model.layer_counts):
             if any(weight.name in adapted for weight in layer.weights(model.architecture)):

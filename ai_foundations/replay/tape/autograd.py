@@ -92,8 +92,8 @@ def released(held: Entry) -> Entry:
 class Tape:
     """The operations of a forward pass, and the entries that they and their backward write."""
 
-    def __init__(self, gpu: Gpu, recording: bool, autocast: str | None) -> None:
-        self.gpu, self.recording, self.autocast = gpu, recording, autocast
+    def __init__(self, gpu: Gpu, grad_enabled: bool, autocast: str | None) -> None:
+        self.gpu, self.grad_enabled, self.autocast = gpu, grad_enabled, autocast
         self.entries: list[Entry] = []
         self.nodes: list[Node] = []
         self.cached_casts: dict[str, Tensor] = {}  # autocast's copies of trainable weights
@@ -132,7 +132,7 @@ class Tape:
         passes: bool = False,
     ) -> Tensor:
         """Notes how `output` was made, if any of its inputs needs a gradient."""
-        if not self.recording:
+        if not self.grad_enabled:
             return output
         slots = []
         for tensor in inputs:
@@ -194,9 +194,9 @@ class Tape:
 
     def checkpoint(self, block: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Backward]:
         """Runs `block` and keeps only its input. The backward pass first runs it again."""
-        self.recording = False
+        self.grad_enabled = False
         output = block(x)
-        self.recording = True
+        self.grad_enabled = True
         slot, kept = self.slot_for(output), [x]
 
         def backward() -> None:

@@ -73,7 +73,7 @@ def view(tape: Tape, x: Tensor, name: str, shape: Shape) -> Tensor:
 def split(tape: Tape, x: Tensor, **widths: int) -> list[Tensor]:
     """Views of the last dimension, whose gradients backward joins into one."""
     parts = [Tensor(name, (*x.shape[:-1], width), x.dtype, x) for name, width in widths.items()]
-    if tape.recording and x.slot:
+    if tape.grad_enabled and x.slot:
         tape.record(parts[0], (x,), saved=[tape.slot_for(part) for part in parts[1:]])
     return parts
 
@@ -103,7 +103,7 @@ def summed_over_tokens(tape: Tape, x: Tensor, vector: Tensor) -> list[Entry]:
 def multiply(tape: Tape, a: Tensor, b: Tensor, name: str) -> Tensor:
     """a × b, where `b` may be broadcast. Each one's gradient needs the other."""
     product = tape.new(name, a.shape, promoted(a, b))
-    if not tape.recording:
+    if not tape.grad_enabled:
         return product
     # A gradient is made in the product's shape and dtype, and only then summed or cast.
     saved = (b.slot and a, a.slot and b)
@@ -121,7 +121,7 @@ def matmul(tape: Tape, a: Tensor, b: Tensor, name: str, shape: Shape, *bias: Ten
     """a @ b + bias. Each one's gradient needs the other, so `a` is not saved if `b` is frozen."""
     before = len(tape.entries)
     product = tape.new_product(name, shape, a.dtype)
-    if tape.recording and (a.slot or b.slot):
+    if tape.grad_enabled and (a.slot or b.slot):
         extra = summed_over_tokens(tape, product, bias[0]) if bias else []
         if tape.component == "logits":  # where backward begins
             extra.append(FIRST_PRODUCT)
@@ -166,7 +166,7 @@ def inverse_rms(tape: Tape, x: Tensor, name: str, mean: Tensor) -> Tensor:
     """1 / sqrt(mean + epsilon)."""
     _shifted = tape.new(mean.name, mean.shape, "fp32")
     inverse = tape.new(f"{name} statistics", mean.shape, "fp32")
-    if not tape.recording:
+    if not tape.grad_enabled:
         return inverse
     # The mean's gradient spread out again, a copy of x, and twice that copy.
     return tape.record(inverse, (x,), (x, inverse), [scratch(f"gradient inside {name}", x, 3)])

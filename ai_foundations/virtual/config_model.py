@@ -1,6 +1,10 @@
 """Builds a transformers model from its config alone: no weights are read, no remote code runs."""
 
+import logging
 import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +13,48 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from ai_foundations.measure.meter import Meter
-from ai_foundations.memory import Workload
-from ai_foundations.replay.workload import ALL_LINEAR
+from ai_foundations.replay.models.config import missing_sizes
+from ai_foundations.replay.workload import ALL_LINEAR, Workload
 from ai_foundations.utils.errors import InputError, did_you_mean
 from ai_foundations.virtual.libraries import ignore_old_torchao
 from ai_foundations.virtual.patching import Patches
+from ai_foundations.virtual.storage import label
 
 MAX_LAYERS = 1000
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _LAYER_COUNT = re.compile(r"(_layers?|^depth)$")
 _SIZE = re.compile(r"(size|dim|layers?|heads?|experts|_per_tok|rank|window|^n_embd|^d_\w+)$")
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Silences the libraries, and leaves the caller's random numbers and grad mode as they were."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.enable_grad():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+@contextmanager
+def explained(failure: str, way_out: str) -> Iterator[None]:
+    """transformers and torch may raise anything at all on a model that they cannot handle."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ImportError as error:
+        reason = " ".join(str(error).split())[:300].rstrip(".")
+        raise InputError(f"This model needs a library that cannot be used: {reason}.") from error
+    except torch.OutOfMemoryError as error:
+        raise InputError(f"The step ran out of memory. PyTorch says: {error}") from None
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        raise InputError(f"{failure}: {reason}. {way_out}") from error
 
 
 @dataclass
@@ -33,23 +67,25 @@ class MetaModel:
     dtype: torch.dtype
     notes: tuple[str, ...]
     defaulted: dict[str, int]  # the language model's sizes that its config leaves out
-    own_keys: dict[str, str]  # the family's names for the standard sizes
+    missing_sizes: tuple[str, ...]  # the main ones of those
 
     def __post_init__(self) -> None:
         weights = list(self.module.parameters())
         self.parameters: int = sum(w.numel() for w in weights) + self.tower_parameters
         self.trainable: int = sum(w.numel() for w in weights if w.requires_grad)
 
-    def place(self, meter: Meter) -> Any:
-        """A copy of the model with its tensors on the meter's device. Tied weights stay tied."""
+    def place(self, device: str, weight_like: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+        """A copy of the model with its tensors on `device`. Tied weights stay tied."""
         copies: dict[int, Any] = {}
         for weight in self.module.parameters():
-            copies[id(weight)] = torch.nn.Parameter(meter.weight_like(weight), weight.requires_grad)
+            copies[id(weight)] = torch.nn.Parameter(weight_like(weight), weight.requires_grad)
         for buffer in self.module.buffers():
-            copies[id(buffer)] = torch.zeros(buffer.shape, dtype=buffer.dtype, device=meter.device)
+            copies[id(buffer)] = torch.zeros(buffer.shape, dtype=buffer.dtype, device=device)
+        tower = torch.empty(self.tower_parameters, dtype=self.dtype, device=device)
+        for tensor in (*copies.values(), tower):
+            label(tensor, "weights")
         placed = deepcopy(self.module, copies)
-        tower = self.tower_parameters
-        placed.vision_placeholder = torch.empty(tower, dtype=self.dtype, device=meter.device)
+        placed.vision_placeholder = tower
         return placed
 
 
@@ -89,7 +125,7 @@ def _library_config(raw: dict[str, Any], notes: list[str]) -> Any:
         model_type = same
     if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
         reason = (
-            "The config points to its repository's own code, which `measure` never runs."
+            "The config points to its repository's own code, which a trace never runs."
             if "auto_map" in raw
             else "Check the name, or upgrade transformers."
         )
@@ -98,7 +134,7 @@ def _library_config(raw: dict[str, Any], notes: list[str]) -> Any:
             f"{did_you_mean(str(model_type), transformers.CONFIG_MAPPING.keys())} {reason}"
         )
     if _depth(raw) > MAX_LAYERS:
-        raise InputError(f"`measure` builds at most {MAX_LAYERS:,} layers. Check the config.")
+        raise InputError(f"A trace builds at most {MAX_LAYERS:,} layers. Check the config.")
     return transformers.AutoConfig.for_model(**{**_without_code(raw), "model_type": model_type})
 
 
@@ -133,7 +169,7 @@ def _task(config: Any) -> tuple[Any, Any]:
         return transformers.AutoModelForImageTextToText, config  # its text part has no own class
     raise InputError(
         f"transformers has no language model for the type `{config.model_type}`. "
-        "`measure` runs models that predict tokens."
+        "Only models that predict tokens can be run."
     )
 
 
@@ -179,6 +215,8 @@ def _tower_parameters(config: Any, language_model: Any, dtype: torch.dtype) -> i
     return max(0, int(whole.num_parameters() - language_model.num_parameters()))
 
 
+@explained("transformers cannot build this model", "Check the config and the options.")
+@undisturbed()
 def build(raw_config: dict[str, Any], workload: Workload) -> MetaModel:
     """The model with LoRA and checkpointing applied, holding no memory yet."""
     notes: list[str] = []
@@ -204,4 +242,5 @@ def build(raw_config: dict[str, Any], workload: Workload) -> MetaModel:
         module = _with_lora(module, workload.lora_rank, workload.lora_targets)
     module.train(workload.training)
     defaulted, own_keys = _defaulted(raw_config, config), config.get_text_config().attribute_map
-    return MetaModel(module, attention, tower, dtype, tuple(notes), defaulted, own_keys)
+    missing = missing_sizes(raw_config, defaulted, own_keys)
+    return MetaModel(module, attention, tower, dtype, tuple(notes), defaulted, missing)

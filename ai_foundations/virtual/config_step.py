@@ -1,4 +1,4 @@
-"""The step that is measured: one step of training in its steady state, or one prefill."""
+"""One step of a model built from its config: training in its steady state, or a prefill."""
 
 import inspect
 from collections.abc import Callable
@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from ai_foundations.measure.model_building import DTYPES
-from ai_foundations.memory import Workload
-from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS
+from ai_foundations.replay.workload import LOSS_CHUNK_TOKENS, Workload
+from ai_foundations.virtual.config_model import DTYPES
+from ai_foundations.virtual.storage import label
 
 Mark = Callable[[str], None]  # called with the name of each phase as it ends
 
@@ -40,6 +40,7 @@ def _master_update(weights: list[torch.Tensor], name: str) -> Callable[[], None]
                 master.grad = weight.grad.float()
                 optimizer.step()
                 master.grad = None
+                label(master, "optimizer")
                 weight.detach().copy_(master)
 
     return update
@@ -103,6 +104,8 @@ def _train(model: Any, tokens: torch.Tensor, workload: Workload, mark: Mark) -> 
         loss, output = _forward(model, tokens, workload)
         mark("forward")
         loss.backward()
+        for weight in weights:
+            label(weight.grad, "gradients")
         mark("backward")
         del output
     update()
@@ -122,7 +125,8 @@ def _prefill(model: Any, tokens: torch.Tensor, workload: Workload, mark: Mark) -
     del output
 
 
-def step(model: Any, workload: Workload, device: str, mark: Mark) -> None:
+def run_step(model: Any, workload: Workload, device: str, mark: Mark) -> None:
     """Runs the workload on a batch without padding."""
     tokens = torch.full((workload.batch_size, workload.seq_len), 1, device=device)
+    label(tokens, "inputs")
     (_train if workload.training else _prefill)(model, tokens, workload, mark)

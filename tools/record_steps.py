@@ -1,4 +1,4 @@
-"""Regenerates `memory/recordings`: `python -m ai_foundations.measure.record FOLDER`."""
+"""Regenerates `memory/recordings`: `python -m tools.record_steps FOLDER`."""
 
 import json
 from dataclasses import asdict
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ai_foundations.measure.run import measure, profile_step
+from ai_foundations.measure import measure, profile_step
 from ai_foundations.memory import recordings
 from ai_foundations.utils.files import write_atomically
 
