@@ -3,11 +3,16 @@
 It needs more than the peak, because a segment with one tensor left in it cannot be given back.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ai_foundations.gpu.allocator import Outcome, Requests, outcome_in
 from ai_foundations.gpu.allocator_settings import AllocatorSettings
+
+if TYPE_CHECKING:
+    from ai_foundations.gpu.allocator import Outcome, Requests
 
 _ENDLESS = 2**128
 _PRECISION = 100  # the search ends within one part in so many
@@ -29,6 +34,8 @@ class Room:
         """The most that is reserved, or None if the run is out of memory in `room` bytes."""
         outcome = next((known for known in self._outcomes if room in known.rooms), None)
         if outcome is None:
+            from ai_foundations.gpu.allocator import outcome_in  # only a verdict needs it
+
             outcome = outcome_in(self._requests, room, self._settings)
             self._outcomes.append(outcome)
         return outcome.reserved_bytes if outcome.completes else None

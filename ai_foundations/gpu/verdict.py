@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ai_foundations.display.markup import Tone
 from ai_foundations.display.numbers import size_text
-from ai_foundations.display.report import Table
 from ai_foundations.gpu.gpus import GIB, Gpu
 from ai_foundations.gpu.room import Room
+
+if TYPE_CHECKING:  # a command that prints JSON starts faster without them
+    from ai_foundations.display.markup import Tone
+    from ai_foundations.display.report import Table
 
 # A run fits if it leaves this share of the GPU free. Two programs that make the same step leave
 # different gaps between their tensors, and a driver's context differs from the next one's.
@@ -18,7 +20,7 @@ SPARE_PERCENT = 8
 NCCL_BYTES = 2 * GIB
 
 FitStatus = Literal["fits", "tight", "does not fit", "cannot work", "unknown"]
-TONES: dict[FitStatus, Tone] = {
+TONES: dict[FitStatus, "Tone"] = {
     "fits": "good",
     "tight": "warning",
     "does not fit": "bad",
@@ -50,12 +52,14 @@ class GpuVerdict:
     gpu: Gpu
     peak_bytes: int
     room: Room = field(compare=False, repr=False)
-    libraries: Mapping[str, int] = field(default_factory=dict, hash=False)  # NCCL or cuDNN
+    allowances: Mapping[str, int] = field(default_factory=dict, hash=False)  # such as NCCL's
     failures: tuple[str, ...] = ()  # why the run cannot work, however much memory there is
     unknowns: tuple[str, ...] = ()  # what could not be counted
     warnings: tuple[str, ...] = ()
     ran_out_at: int = 0  # the room that a run had asked for when it ran out of memory
     fallback_bytes: int = 0  # how much of the peak is there because `sdpa` has no fused kernel
+    condition: str = ""  # what a verdict of "fits" or "tight" rests on, as in "with the package x"
+    is_lower_bound: bool = False  # the need is only as exact as the status, which is quicker
 
     @cached_property
     def parts(self) -> dict[str, int]:
@@ -64,7 +68,7 @@ class GpuVerdict:
             "peak": self.peak_bytes,
             "gaps between tensors": max(0, self._least_room() - self.peak_bytes),
             "CUDA context": self.gpu.context_bytes,
-            **self.libraries,
+            **self.allowances,
         }
         return {label: size for label, size in parts.items() if size}
 
@@ -87,7 +91,7 @@ class GpuVerdict:
 
     @property
     def _outside_bytes(self) -> int:
-        return self.gpu.context_bytes + sum(self.libraries.values())
+        return self.gpu.context_bytes + sum(self.allowances.values())
 
     def _completes_in(self, gpu_bytes: int) -> bool:
         room = gpu_bytes - self._outside_bytes
@@ -98,7 +102,7 @@ class GpuVerdict:
         """Rarely, a run completes in less memory and not in more. That is tight too."""
         if self.ran_out_at:
             return "does not fit"
-        in_all, in_less = map(self._completes_in, (self.capacity_bytes, self.tight_above_bytes))
+        in_less, in_all = map(self._completes_in, (self.tight_above_bytes, self.capacity_bytes))
         if not (in_all or in_less):
             return "does not fit"
         return "fits" if in_all and in_less else "tight"
@@ -111,11 +115,14 @@ class GpuVerdict:
         if self.ran_out_at:
             return self.ran_out_at
         status = self._by_memory
+        too_little = max(
+            self.peak_bytes - 1, {"does not fit": whole, "tight": roomy}.get(status, 0)
+        )
+        if self.is_lower_bound:
+            return too_little + 1
         if status == "does not fit":
-            return self.room.least_between(max(whole, self.peak_bytes - 1), self.room.unlimited)
-        if status == "tight":
-            return self.room.least_between(max(roomy, self.peak_bytes - 1), whole)
-        return self.room.least_between(self.peak_bytes - 1, roomy)
+            return self.room.least_between(too_little, self.room.unlimited)
+        return self.room.least_between(too_little, whole if status == "tight" else roomy)
 
     @property
     def status(self) -> FitStatus:
@@ -139,14 +146,17 @@ class GpuVerdict:
     def headline(self) -> str:
         """The verdict in a few words, such as "Tight on the T4"."""
         words = "No verdict" if self.unknowns else self.status.capitalize()
+        if self.condition and self.status in ("fits", "tight"):
+            return f"{words} on the {self.gpu} {self.condition}"
         return f"{words} on the {self.gpu}"
 
     @property
     def reason(self) -> str:
         if self.unknowns or self.failures:
             return " ".join(self.unknowns or self.failures)
+        needs = "needs at least" if self.is_lower_bound else "needs"
         figures = (
-            f"It needs {size_text(self.need_bytes)}, and the GPU offers "
+            f"It {needs} {size_text(self.need_bytes)}, and the GPU offers "
             f"{size_text(self.capacity_bytes)}."
         )
         if self.status == "tight":
@@ -157,7 +167,9 @@ class GpuVerdict:
     def message(self) -> str:
         return f"{self.headline}. {self.reason}"
 
-    def table(self) -> Table:
+    def table(self) -> "Table":
+        from ai_foundations.display.report import Table
+
         rows = [(label, size_text(size)) for label, size in self.parts.items()]
         return Table([("it needs", "size"), *rows, ("in all", size_text(self.need_bytes))])
 
@@ -170,6 +182,7 @@ class GpuVerdict:
             "capacity_bytes": self.capacity_bytes,
             "parts": dict(self.parts),
             "fallback_bytes": self.fallback_bytes,
+            "condition": self.condition or None,
             "warnings": list(self.warnings),
         }
 

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ai_foundations.gpu.allocator import AllocatorOutOfMemory, CachingAllocator
 from ai_foundations.gpu.gpus import GPUS, Gpu, find_gpu
 from ai_foundations.gpu.kernels import fused_kernels
 from ai_foundations.gpu.verdict import GpuVerdict, Overhead
@@ -28,6 +27,7 @@ from ai_foundations.replay.workload import (
 )
 
 if TYPE_CHECKING:
+    from ai_foundations.gpu.allocator import AllocatorOutOfMemory, CachingAllocator
     from ai_foundations.memory import recordings
     from ai_foundations.memory.commands import command_line
     from ai_foundations.memory.oom import OutOfMemory, explain_oom
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `estimate` starts fast.
 _LATER = {
+    "gpu.allocator": ("AllocatorOutOfMemory", "CachingAllocator"),
     "memory.commands": ("command_line",),
     "memory.oom": ("OutOfMemory", "explain_oom"),
     "memory.planning": ("Fit", "Plan", "Serving", "fit", "serve"),

@@ -14,7 +14,6 @@ from ai_foundations.replay.step import caveats
 from ai_foundations.replay.step.adapters import adapters
 from ai_foundations.replay.step.formats import as_run
 from ai_foundations.replay.step.replay import Replay, replay
-from ai_foundations.replay.step.requests import requests_of
 from ai_foundations.replay.step.sharding import shard
 from ai_foundations.replay.step.state import ModelState, decoding_cache_bytes, optimizer_bytes
 from ai_foundations.replay.tape.autograd import BYTES
@@ -107,15 +106,33 @@ def model_state_bytes(
     return {component: shard(size, component, workload) for component, size in whole.items()}
 
 
+def _requests(step: Replay) -> list[int]:
+    from ai_foundations.replay.step.requests import requests_of  # only a verdict needs it
+
+    return requests_of(step.ledger, step.state)
+
+
+def _allowances(step: Replay, gpu: Gpu) -> dict[str, int]:
+    state = step.state
+    allowances = {"NCCL": NCCL_BYTES} if state.workload.gpus > 1 else {}
+    if state.fsdp and state.quantization:
+        # transformers loads a quantised model whole on every GPU, and FSDP shards it afterwards.
+        whole = ModelState(state.model, state.workload.changed(gpus=1), gpu)
+        loaded = sum(size for size, _, _ in whole.weights())
+        allowances["loading before sharding"] = max(0, loaded - step.ledger.peak)
+    return allowances
+
+
 def bare_verdict(model: Model, step: Replay, gpu: Gpu) -> GpuVerdict:
     """The verdict without its warnings."""
     workload, peak = step.state.workload, step.ledger.peak
-    room = Room(partial(requests_of, step.ledger, step.state), workload.allocator_settings)
+    room = Room(partial(_requests, step), workload.allocator_settings)
     return GpuVerdict(
         gpu,
         peak,
         room,
-        libraries={"NCCL": NCCL_BYTES} if workload.gpus > 1 else {},
+        allowances=_allowances(step, gpu),
+        condition=caveats.condition(model, workload, gpu),
         failures=tuple(caveats.failures_on(gpu, model, workload)),
         unknowns=tuple(caveats.unknowns(model, workload, gpu)),
     )

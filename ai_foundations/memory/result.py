@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ai_foundations.display.numbers import counted, size_text
 from ai_foundations.display.palette import COMPONENT_COLOURS
-from ai_foundations.display.report import Bars, Bullets, Paragraph, Report, Reported, Section
 from ai_foundations.gpu.gpus import LARGE_CONTEXT, SMALL_CONTEXT, Gpu
 from ai_foundations.gpu.kernels import COLAB_TORCH, Version
 from ai_foundations.gpu.verdict import TONES, GpuVerdict, Overhead
@@ -17,9 +16,12 @@ from ai_foundations.replay.step.state import quantization_of
 from ai_foundations.replay.tape.ledger import Ledger, LiveTensor, Point
 from ai_foundations.replay.workload import Workload
 
+if TYPE_CHECKING:  # imported for a report only, so that a command that prints JSON starts faster
+    from ai_foundations.display.report import Report, Section
+
 
 @dataclass(frozen=True, repr=False)
-class Estimate(Reported):
+class Estimate:
     """The memory of one step, in bytes on each GPU, as `max_memory_allocated` counts them."""
 
     model: Model
@@ -61,8 +63,8 @@ class Estimate(Reported):
         """What comes on top of the peak. The gaps between tensors are known only on a named GPU."""
         if self.verdict:
             return self.verdict.overhead
-        libraries = sum(self._verdict.libraries.values())
-        return Overhead(SMALL_CONTEXT + libraries, LARGE_CONTEXT + libraries)
+        allowances = sum(self._verdict.allowances.values())
+        return Overhead(SMALL_CONTEXT + allowances, LARGE_CONTEXT + allowances)
 
     @cached_property
     def workspace_bytes(self) -> int:
@@ -85,6 +87,8 @@ class Estimate(Reported):
         is_quantized = self.model.quantization or self.workload.quantization
         if is_quantized and not quantization_of(self.model, self.workload, self.counted_on):
             return f"{self.model.name}, unpacked to {self.workload.dtype}"
+        if self._verdict.condition:
+            return f"{self.model.name}, {self._verdict.condition}"
         return self.model.name
 
     @cached_property
@@ -120,7 +124,15 @@ class Estimate(Reported):
             "gpu": self.verdict.to_json() if self.verdict else None,
         }
 
-    def _report(self) -> Report:
+    def __repr__(self) -> str:
+        return self._report().text()
+
+    def _repr_html_(self) -> str:
+        return self._report().html()
+
+    def _report(self) -> "Report":
+        from ai_foundations.display.report import Report
+
         tone = TONES[self.verdict.status] if self.verdict else "neutral"
         return Report(list(_sections(self)), tone)
 
@@ -186,7 +198,9 @@ def kernels_text(estimate: Estimate) -> str:
     return f"The kernels are those of PyTorch {version} ({release}) on {card}."
 
 
-def _sections(estimate: Estimate) -> Iterator[Section]:
+def _sections(estimate: Estimate) -> Iterator["Section"]:
+    from ai_foundations.display.report import Bars, Bullets, Paragraph
+
     verdict = estimate.verdict
     if verdict:
         yield Paragraph(verdict.message, bold=True)

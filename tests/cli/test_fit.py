@@ -26,7 +26,7 @@ def test_the_json_keeps_its_keys():
     )
     assert " ".join(answer["plans"][0]) == "options peak_bytes summary same_result costs settings"
     assert " ".join(answer["verdict"]) == (
-        "status fits gpu need_bytes capacity_bytes parts fallback_bytes warnings"
+        "status fits gpu need_bytes capacity_bytes parts fallback_bytes condition warnings"
     )
     assert (answer["fits"], answer["serving"]) == (False, None)
 

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ai_foundations.display.palette import COMPONENT_COLOURS
+from ai_foundations.gpu.allocator import outcome_in
 from ai_foundations.gpu.allocator_settings import AllocatorSettings
 from ai_foundations.gpu.components import COMPONENTS
 from ai_foundations.gpu.room import Room
@@ -171,3 +172,45 @@ def test_a_text_config_may_leave_out_the_sizes_that_have_their_default():
 
 def test_each_component_has_a_colour():
     assert tuple(COMPONENT_COLOURS) == COMPONENTS
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=20), st.randoms(), st.booleans())
+def test_a_room_that_remembers_answers_as_a_fresh_replay_does(sizes_mib, random, expandable):
+    requests, live = [], []
+    for number, size in enumerate(sizes_mib):
+        requests.append(size * MIB)
+        live.append(number)
+        if random.random() < 0.7:
+            requests.append(~live.pop(random.randrange(len(live))))
+    allocator = AllocatorSettings(expandable)
+    room = Room(lambda: requests, allocator)
+    for size in (random.randrange(400) * MIB for _ in range(12)):
+        fresh = outcome_in(requests, size, allocator)
+        assert room.reserved_in(size) == (fresh.reserved_bytes if fresh.completes else None)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "status"), [("6GB", "fits"), ("4.3GB", "tight"), ("3GB", "does not fit")]
+)
+def test_a_lower_bound_of_the_need_is_on_the_same_side_of_each_line(gpu, status):
+    exact = verdict("distilgpt2", gpu, batch_size=4)
+    quick = replace(exact, is_lower_bound=True)
+    assert quick.status == exact.status == status
+    assert exact.peak_bytes < quick.need_bytes <= exact.need_bytes
+    for line in (exact.tight_above_bytes, exact.capacity_bytes):
+        assert (quick.need_bytes > line) == (exact.need_bytes > line)
+
+
+def test_mxfp4_fits_only_with_the_packages_that_keep_it_packed():
+    packed = verdict("gpt-oss-20b", "L4", mode="infer", seq_len=16)
+    assert packed.fits and "kernels" in packed.headline
+    assert not verdict("gpt-oss-20b", "V100 32GB", mode="infer", seq_len=16).condition
+
+
+def test_every_gpu_must_hold_a_quantised_model_before_fsdp_shards_it():
+    options = {"quantization": "nf4", "lora_rank": 8, "zero": 3, "gpus": 16, "seq_len": 64}
+    options |= {"checkpointing": True}
+    found = verdict("llama-2-70b", "L4", **options)
+    assert found.peak_bytes < found.capacity_bytes // 2
+    assert found.status == "does not fit" and found.need_bytes > 68e9 * 4.5 / 8

@@ -69,3 +69,12 @@ def test_other_spellings_mean_the_same(given, meant):
 def test_a_bad_option_is_refused_by_name(options, words):
     with pytest.raises(InputError, match=words):
         estimate("gpt2", **options)
+
+
+def test_a_changed_copy_is_checked_like_a_new_workload():
+    assert Workload().changed(precision="Float16", lora_rank=8) == Workload(
+        precision="fp16", lora_rank=8
+    )
+    for options in ({"batch_size": 0}, {"quantization": "nf4"}):
+        with pytest.raises(InputError):
+            Workload().changed(**options)

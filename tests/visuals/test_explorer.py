@@ -150,13 +150,15 @@ def test_in_a_kernel_a_drag_is_drawn_at_once_and_only_its_end_is_searched(page, 
     async def drag():
         for size in (2, 4, 8):
             shown["Batch size"].value = size
-            assert need(SHALLOW, "T4", batch_size=size) in shown.html
+            exact = estimate(SHALLOW, "T4", batch_size=size).verdict
+            assert f"{exact.headline}." in verdict(shown) and "needs at least" in verdict(shown)
         assert "The most that fits" not in shown.html
         while "Ways to make it fit" not in shown.html:
             await asyncio.sleep(0.02)
 
     asyncio.run(asyncio.wait_for(drag(), 60))
     assert [step.workload.batch_size for step in searches] == [8]
+    assert need(SHALLOW, "T4", batch_size=8) in shown.html
 
 
 def test_a_slow_search_keeps_no_paste_waiting_and_its_late_answer_is_dropped(page, monkeypatch):

@@ -9,9 +9,7 @@ from ai_foundations.display.report import Bullets, CodeBlock, Report, Reported
 from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.memory.planning.methods import effective_batch
 from ai_foundations.memory.planning.scripts import PlannedStep, script
-from ai_foundations.replay.models import Model
 from ai_foundations.replay.step.formats import compute_dtype, emulated
-from ai_foundations.replay.step.state import ModelState
 from ai_foundations.replay.workload import Workload, uses_deepspeed, uses_fsdp
 
 NO_COST = "No cost."
@@ -50,16 +48,12 @@ def emulation_cost(verdict: GpuVerdict) -> str:
     return f"The {verdict.gpu} only emulates bfloat16, which is slow."
 
 
-def _other_costs(verdict: GpuVerdict, model: Model, old: Workload, new: Workload) -> Iterator[str]:
+def _other_costs(verdict: GpuVerdict, old: Workload, new: Workload) -> Iterator[str]:
     """What is true of the new workload, whichever changes led to it."""
     if new.training and effective_batch(new) != effective_batch(old):
         yield f"On {new.gpus:,} GPUs the effective batch is {effective_batch(new):,} sequences."
     if uses_deepspeed(new):
         yield "Mixed precision needs DeepSpeed, whose buffers are counted by formula."
-    if uses_fsdp(new) and new.quantization:
-        state = ModelState(model, new)
-        packed = size_text(sum(n * state.packed_bytes(each) for each, n in model.weights.items()))
-        yield f"Before FSDP shards the {packed} of NF4 weights, each GPU may have to load them all."
     if emulated(verdict.gpu, new):
         yield emulation_cost(verdict)
 
@@ -80,7 +74,7 @@ def describe(verdict: GpuVerdict, old: Workload, step: PlannedStep) -> Plan:
         peak_bytes=verdict.peak_bytes,
         summary=" + ".join(names),
         same_result=all(change.same_result for change in changes),
-        costs=(*costs, *_other_costs(verdict, step.model, old, new)) or (NO_COST,),
+        costs=(*costs, *_other_costs(verdict, old, new)) or (NO_COST,),
         settings=tuple(script(step).splitlines()),
     )
 

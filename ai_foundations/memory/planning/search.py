@@ -129,8 +129,9 @@ class Search:
     def _seems_to_fit(self, gpu: Gpu, workload: Workload) -> bool:
         """False is certain. True is certain only once `fits` has been asked."""
         if (gpu, workload) not in self._seeming:
+            plain = workload.changed(expandable_segments=False)  # which has the same peak
             try:
-                seems = self._state_fits(gpu, workload) and self.verdict(gpu, workload).may_fit
+                seems = self._state_fits(gpu, plain) and self.verdict(gpu, plain).may_fit
             except InputError:
                 seems = False
             self._seeming[gpu, workload] = seems

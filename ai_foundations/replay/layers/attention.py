@@ -31,6 +31,8 @@ def read_heads(settings: Settings) -> Heads:
 
 @dataclass(frozen=True)
 class Attention:
+    """Multi-head attention with grouped KV heads, which most families use."""
+
     heads: Heads
 
     note: ClassVar[str] = ""

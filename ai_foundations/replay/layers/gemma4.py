@@ -47,6 +47,8 @@ def _heads(settings: Settings, layer_type: str) -> Heads:
 
 @dataclass(frozen=True)
 class Gemma4Attention(Attention):
+    """It also norms its values, and may share its keys and values with other layers."""
+
     path: str  # how the names of its weights begin, which differs with their shapes
     keys_are_values: bool
     sharing: Literal["stores", "reuses"] | None

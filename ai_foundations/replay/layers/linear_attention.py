@@ -24,6 +24,8 @@ _CHUNK = 64  # tokens that the delta rule takes at a time
 
 @dataclass(frozen=True)
 class GatedDeltaNet:
+    """A short convolution over tokens, and then the gated delta rule."""
+
     key_heads: int
     value_heads: int
     key_dim: int
@@ -205,7 +207,7 @@ class GatedDeltaNet:
         chunk = ("values of a chunk", "temporary", (batch, _CHUNK, self._values), "fp32")
         products = [entry((*tag[:3], low or "fp32")) for tag in (old, chunk)]
         is_saved = needs_gradient and not low
-        tape.spike(entry(old, 3 - is_saved), entry(chunk, 1 - is_saved), *products)
+        tape.spike(entry(old, 2 if is_saved else 3), entry(chunk, 0 if is_saved else 1), *products)
         # A chunk's gradient is spread over a whole tensor of zeros, and then added to the rest.
         widest = max(inputs, key=lambda t: t.shape[-1])
         spread = scratch("gradient of a chunk", widest, min(chunks - 1, 2))

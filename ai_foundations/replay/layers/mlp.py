@@ -19,6 +19,8 @@ from ai_foundations.utils.errors import InputError
 
 @dataclass(frozen=True)
 class Mlp:
+    """The dense MLP, plain or gated."""
+
     width: int
     path: str = "mlp."  # how the names of its weights begin
 

@@ -135,6 +135,9 @@ def _model(name: str, config: Mapping[str, Any]) -> Model:
     multimodal, towers = _multimodal(config), Towers(config, hidden)
     latent = attention if isinstance(attention, LatentAttention) else None
     has_window = any(layer.sliding for layer in layers)
+    quantization = read_quantization(config) or read_quantization(text)
+    # A quantised head is a matrix of its own, whatever the config says of the tie.
+    has_own_head = bool(quantization and quantization.covers_head)
     model = Model(
         name=name,
         model_type=text["model_type"],
@@ -144,13 +147,13 @@ def _model(name: str, config: Mapping[str, Any]) -> Model:
         head_dim=heads.dim,
         intermediate_size=settings.size("intermediate_size", 4 * hidden),
         vocab_size=settings.size("vocab_size"),
-        tied=settings.is_on("tie_word_embeddings", shared=True),
+        tied=settings.is_on("tie_word_embeddings", shared=True) and not has_own_head,
         max_positions=settings.size("max_position_embeddings"),
         sliding_window=settings.size("sliding_window") if has_window else None,
         layers=layers,
         experts=next((each.mlp for each in layers if isinstance(each.mlp, Experts)), None),
         latent=latent,
-        quantization=read_quantization(config) or read_quantization(text),
+        quantization=quantization,
         vision_parameters=multimodal.tower_parameters(towers) if multimodal else 0,
         details=_details(settings, hidden, latent.rope_dim if latent else heads.dim),
         config_text=json.dumps(dict(config), default=str, skipkeys=True),

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ai_foundations.display.report import Report, Table
 from ai_foundations.replay.layers.attention import LatentAttention
 from ai_foundations.replay.layers.decoder import Layer
 from ai_foundations.replay.layers.gemma4 import per_layer_table_weights
@@ -161,6 +160,8 @@ class Model:
         return "\n".join([f"{self.name}: {self.parameters:,} parameters", *rows])
 
     def _repr_html_(self) -> str:
+        from ai_foundations.display.report import Report, Table
+
         table = Table([(self.name, f"{self.parameters:,} parameters"), *self._rows()])
         return Report([table]).html()
 

@@ -202,7 +202,7 @@ def _mistral3(towers: Towers) -> int:
     patches = tower.size("num_channels") * tower.size("patch_size") ** 2 * width
     features = outer.get("vision_feature_layer")
     inputs = width * (len(features) if isinstance(features, list) else 1)
-    biases = 2 * text * outer.is_on("multimodal_projector_bias", shared=True)
+    biases = 2 * text if outer.is_on("multimodal_projector_bias", shared=True) else 0
     projector = width + (width * outer.size("spatial_merge_size")) ** 2 + (inputs + text) * text
     return patches + width + tower.size("num_hidden_layers") * layer + projector + biases
 

@@ -81,11 +81,6 @@ def _weight_notes(model: Model, workload: Workload, gpu: Gpu) -> Iterator[str]:
     )
     if model.experts and not held.covers_experts:
         yield "bitsandbytes quantises only linear layers, so the experts stay unquantised."
-    if held.name == "mxfp4":
-        yield "transformers needs the packages `kernels` and `triton` to run mxfp4 weights."
-    if model.tied and workload.quantization in (None, "fp8", "int4"):
-        table = size_text(2 * model.vocab_size * model.details.embedding_size)
-        yield f"The head is tied. A checkpoint that stores it apart has {table} more of weights."
     if workload.training and held.prepared_in_fp32:
         yield "PEFT's k-bit preparation puts unquantised weights and activations in fp32."
     if workload.training and held.keeps_inputs:
@@ -194,6 +189,12 @@ def failures_on(gpu: Gpu, model: Model, asked: Workload) -> Iterator[str]:
     stored = FORMATS[asked.quantization] if asked.quantization else model.quantization
     if stored and gpu.capability < stored.loads_from:
         yield f"transformers loads this {stored.name} checkpoint only on an H100 or a later GPU."
+
+
+def condition(model: Model, workload: Workload, gpu: Gpu) -> str:
+    """What must be so for the figure to hold. Without these, transformers unpacks mxfp4."""
+    held = quantization_of(model, workload, gpu)
+    return "with the packages kernels and triton" if held and held.name == "mxfp4" else ""
 
 
 def _instead_of_bf16(model: Model, workload: Workload) -> str:

@@ -39,7 +39,7 @@ def _reduction(state: ModelState, trainable: list[Parameter], size: int) -> list
     """The share arrives in the dtype of the products, and is cast to that of the shards."""
     shards = [state.gradient(parameter) for parameter in trainable]
     is_cast = any(state.as_used(parameter) != parameter for parameter in trainable)
-    arrived = _buffer("reduced gradients", size // state.workload.gpus * is_cast)
+    arrived = _buffer("reduced gradients", size // state.workload.gpus) if is_cast else []
     is_added = state.workload.grad_accumulation > 1 and not state.workload.no_sync
     return arrived + shards + _freed(arrived) + (_freed(shards) if is_added else [])
 

@@ -1,7 +1,7 @@
 """What the explorer shows: the verdict with the chart that decides it, and what `fit` finds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ai_foundations.display.markup import card
 from ai_foundations.display.templates import render
@@ -95,6 +95,11 @@ def result(estimate: Estimate) -> str:
         tensors=key[: -len(beside)],
         beside=key[-len(beside) :],
     )
+
+
+def quick_result(estimate: Estimate) -> str:
+    """The same verdict while a control moves, with a lower bound in place of the exact need."""
+    return result(replace(estimate, _verdict=replace(estimate._verdict, is_lower_bound=True)))
 
 
 def command(estimate: Estimate, source: str) -> str:

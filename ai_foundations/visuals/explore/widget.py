@@ -29,6 +29,7 @@ from ai_foundations.visuals.explore.results import (
     checked_size,
     command,
     plan_html,
+    quick_result,
     refusal,
     result,
 )
@@ -161,7 +162,7 @@ class Explorer:
         self._in_use = self._chosen | {name: defaults[name] for name in idle}
 
     def _redraw(self, advice: Advice | None = None) -> None:
-        """Redraws everything. If no `advice` is given, the search for it runs in the background."""
+        """Redraws everything. With no `advice`, that and the exact need follow after a rest."""
         self._search.cancel()
         try:
             model = self._chosen_model()
@@ -177,9 +178,14 @@ class Explorer:
             return
         self._advice.show(advice or SEARCHING)
         source = "config.json" if self._model.value == _PASTED else self._model.value
-        self._result.value, self._command.value = result(step), command(step, source)
+        self._command.value = command(step, source)
+        self._result.value = result(step) if advice else quick_result(step)
         if not advice:
-            self._search.start(lambda: advise(step), self._advice.show)
+            self._search.start(lambda: (result(step), advise(step)), self._show_at_rest)
+
+    def _show_at_rest(self, found: tuple[str, Advice]) -> None:
+        self._result.value, advice = found
+        self._advice.show(advice)
 
     def _refuse(self, error: InputError) -> None:
         self._advice.show(Advice())

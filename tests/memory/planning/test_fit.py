@@ -127,9 +127,10 @@ def test_the_card_that_needs_no_change_has_the_workloads_format():
     assert fit("llama-3.2-1b", "4060", lora_rank=8, batch_size=2).gpu_as_is.native_bf16
 
 
-def test_qlora_is_sharded_where_nothing_else_fits():
-    best = fit("llama-3.1-70b", "3090", gpus=4, seq_len=512).best_plan
-    assert (best.options["quantization"], best.options["zero"]) == ("nf4-double", 3)
+def test_qlora_is_sharded_only_on_gpus_that_can_load_all_of_it():
+    sharded = fit("llama-3.1-70b", "A100 80GB", gpus=2, seq_len=8192).plans[0]
+    assert (sharded.options["quantization"], sharded.options["zero"]) == ("nf4-double", 3)
+    assert not fit("llama-3.1-70b", "3090", gpus=4, seq_len=512).plans
 
 
 def test_a_run_that_cannot_work_gets_a_plan_that_can():

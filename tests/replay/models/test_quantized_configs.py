@@ -97,3 +97,29 @@ def test_an_unknown_format_gets_no_verdict(keys, name):
     result = estimate(LLAMA | keys, "H100", mode="infer")
     assert result.verdict.status == "unknown" and name in result.verdict.reason
     assert result.components["weights"] == 2 * load_model(LLAMA).parameters
+
+
+def test_a_quantised_head_is_a_matrix_of_its_own_even_if_the_config_ties_it():
+    tied = LLAMA | {"tie_word_embeddings": True}
+    shared, own = (
+        weight_bytes(tied | {"quantization_config": {"quant_method": "gptq", "lm_head": lm_head}})
+        for lm_head in (False, True)
+    )
+    assert own - shared == 1000 * 256 * (4 + 20 / 128) / 8
+
+
+@pytest.mark.needs("torch", "transformers")
+def test_transformers_drops_the_copy_of_a_tied_head_that_a_checkpoint_stores(tmp_path):
+    from safetensors.torch import save_file
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    tied = LLAMA | {"tie_word_embeddings": True}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**tied))
+    stored = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    assert "lm_head.weight" in stored
+    model.config.save_pretrained(tmp_path)
+    save_file(stored, tmp_path / "model.safetensors")
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert sum(weight.nbytes for weight in loaded.parameters()) == weight_bytes(
+        tied, precision="fp32"
+    )
