@@ -74,6 +74,15 @@ def _label_offloaded(patches: Patches, hooks: Any) -> None:
     patches.wrap(hooks, "set_module_tensor_to_device", place)
 
 
+def _no_hub_kernels(patches: Patches, module: Any) -> None:
+    """Beside the package `kernels`, transformers would download layers compiled for CUDA."""
+
+    def set_use_kernels(original: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+        original(model, False)
+
+    patches.wrap(module.PreTrainedModel, "set_use_kernels", set_use_kernels)
+
+
 def _trainer(patches: Patches, module: Any) -> None:
     def create_optimizer(create: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         name = trainer.args.optim.value
@@ -90,6 +99,7 @@ def patch_libraries(patches: Patches, tracer: Tracer) -> None:
         "accelerate.hooks": partial(_label_offloaded, patches),
         "accelerate.state": partial(_own_accelerator, patches),
         "peft.import_utils": partial(_peft_checks, patches, tracer),
+        "transformers.modeling_utils": partial(_no_hub_kernels, patches),
         "transformers.trainer": partial(_trainer, patches),
         "transformers.utils.import_utils": partial(_forget_devices, patches),
     }

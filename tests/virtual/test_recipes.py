@@ -116,6 +116,14 @@ def test_quantised_weights_take_their_bits_and_generate_and_train(folder, option
     assert gpu.fits and gpu.steps == 1
 
 
+def test_an_adapter_that_the_run_saved_loads_again(folder):
+    with virtual_gpu("T4"):
+        with_adapters(load(folder()), r=4, target_modules=["q_proj"]).save_pretrained("adapter")
+        model = load("adapter", device_map="auto")
+        added = [w for name, w in model.named_parameters() if "lora" in name]
+        assert sum(w.numel() for w in added) == 2 * 2 * 4 * 2048 and added[0].is_cuda
+
+
 def test_a_card_without_fp8_unpacks_the_checkpoint(folder):
     with virtual_gpu("T4"):
         model = load(folder(quantization_config={"quant_method": "fp8"}), device_map=0)
@@ -400,3 +408,17 @@ def test_a_pipeline_of_diffusers_loads_from_its_configs_and_draws(folder, tmp_pa
         assert weight_bytes() == pytest.approx(2 * count, rel=0.001)
         assert pipeline("river", num_inference_steps=1).images[0].size == (32, 32)
     assert gpu.fits
+
+
+@pytest.mark.needs("diffusers")
+def test_a_pipeline_on_the_hub_is_downloaded_without_its_weights(monkeypatch):
+    from diffusers.pipelines import pipeline_utils
+    from huggingface_hub.utils import filter_repo_objects
+
+    configs = ["model_index.json", "unet/config.json", "tokenizer/merges.txt"]
+    files = [*configs, "unet/diffusion_pytorch_model.fp16.safetensors", "vae/pytorch_model.bin"]
+    monkeypatch.setattr(
+        pipeline_utils, "snapshot_download", lambda _, **kw: list(filter_repo_objects(files, **kw))
+    )
+    with virtual_gpu("T4"):
+        assert pipeline_utils.snapshot_download("a/model", allow_patterns=files) == configs

@@ -8,8 +8,10 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+import torch
+
 from ai_foundations.gpu.gpus import Gpu
-from ai_foundations.virtual.cuda_api import refusal
+from ai_foundations.virtual.cuda_api import refusal, refuses
 from ai_foundations.virtual.devices import untraced
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.storage import CUDA, Values, degrade, tensors_in
@@ -78,6 +80,9 @@ def _driver(card: Gpu) -> Any:
         get_current_stream=lambda device=None: 0,
         get_active_torch_device=lambda: CUDA,
         get_benchmarker=lambda: None,
+        get_device_interface=lambda: torch.cuda,
+        get_empty_cache_for_benchmark=lambda: torch.empty(2**28, dtype=torch.uint8, device=CUDA),
+        clear_cache=lambda cache: None,
         utils=SimpleNamespace(get_device_properties=lambda device: properties),
     )
 
@@ -117,6 +122,8 @@ def patch_triton(patches: Patches, tracer: Tracer) -> None:
     def change(triton: Any) -> None:
         runtime = triton.runtime
         patches.set(runtime.KernelInterface, "__getitem__", launcher)
+        compiler = refuses("Triton's compiler", "It passes over a launch, as in `kernel[grid](x)`.")
+        patches.set(runtime.JITFunction, "run", compiler)
         name = "_active" if hasattr(runtime.driver, "_active") else "active"
         patches.set(runtime.driver, name, _driver(tracer.ledger.card))
 

@@ -37,6 +37,12 @@ def _hub_has(name: str) -> bool:
     return True
 
 
+def _weight_files(find: Any, *args: Any, **kwargs: Any) -> Any:
+    """None, but for an adapter's, which are small."""
+    is_adapter = str(kwargs.get("transformers_explicit_filename")).startswith("adapter_")
+    return find(*args, **kwargs) if is_adapter else (None, None)
+
+
 def _dtype(choose: Any, dtype: Any, files: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
     """Where the config names none, transformers would look at the weights."""
     if dtype == "auto" and not config.dtype:
@@ -76,8 +82,10 @@ class TransformersLoader:
         ) -> Any:
             if kwargs.get("gguf_file"):
                 raise refusal("a GGUF file", "Name the model that the file was made from.")
-            if name == "PreTrainedModel":
-                self._leave_out_kernels(kwargs)
+            if kwargs.get("use_kernels"):
+                self._notes["hub kernels"] = (
+                    "The layers ran as plain PyTorch. The kernels of `use_kernels` may need less."
+                )
             return original(cls, self._source(pretrained_model_name_or_path), *args, **kwargs)
 
         from_pretrained.__doc__ = original.__doc__
@@ -102,13 +110,6 @@ class TransformersLoader:
         (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
         return str(folder)
 
-    def _leave_out_kernels(self, options: dict[str, Any]) -> None:
-        if options.get("use_kernels"):
-            self._notes["hub kernels"] = (
-                "The layers ran as plain PyTorch. The kernels of `use_kernels` may need less."
-            )
-        options["use_kernels"] = False
-
     def _load_quietly(self, module: Any) -> None:
         """In this thread, which is the one that is counted, and with no bar of progress."""
         self._patches.set_environment(HF_DEACTIVATE_ASYNC_LOAD="1")
@@ -116,7 +117,7 @@ class TransformersLoader:
 
     def _skip_weights(self, module: Any) -> None:
         patches, model = self._patches, module.PreTrainedModel
-        patches.set(module, "_get_resolved_checkpoint_files", lambda *args, **kwargs: (None, None))
+        patches.wrap(module, "_get_resolved_checkpoint_files", _weight_files)
         patches.wrap(module, "_get_dtype", _dtype)
         patches.wrap(module, "get_hf_quantizer", self._quantizer)
         patches.wrap(module, "_get_device_map", self._device_map)
@@ -130,6 +131,8 @@ class TransformersLoader:
         holders = (config, config.get_text_config(decoder=True))
         outer, inner = (getattr(holder, "quantization_config", None) for holder in holders)
         stored = outer or inner
+        if stored:  # what such a checkpoint leaves unquantised has 16 bits
+            config.dtype = config.dtype or holders[1].dtype or torch.bfloat16
         if (stored or asked) and _method(stored or asked) != "bitsandbytes":
             # It subclasses transformers, which need not be installed until now.
             from ai_foundations.virtual.loading.packed import packed_quantizer
