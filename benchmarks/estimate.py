@@ -77,6 +77,8 @@ def main():
     peer = args.peer
     for batch_size, seq_len in SIZES:
         print(f"gemma-3-4b, {batch_size} x {seq_len}: {estimate_ms(batch_size, seq_len):.2f} ms")
+    printed = timeit.repeat(lambda: str(estimate("gemma-3-4b", "T4")), number=1, repeat=9)
+    print(f"gemma-3-4b, printed with its verdict on a T4: {1000 * min(printed):.0f} ms")
     if args.before:
         if not (args.before / "ai_foundations").is_dir():
             sys.exit(f"{args.before} is not a checkout of AI Foundations.")

@@ -38,7 +38,7 @@ def ms(work):
 
 
 async def redraw_times():
-    """In an event loop, as in a kernel, so that the search for plans waits for a rest."""
+    """In an event loop, as in a kernel, so that the exact need and the plans wait for a rest."""
     model = memory.load_model("gemma-3-4b")
     box = Explorer(model, model.name, memory.find_gpu("T4"), memory.Workload(), SEARCHING).box
     controls = box.children[0].children
@@ -61,7 +61,7 @@ def after_a_drag(home):
             page.evaluate(WATCH_REDRAWS)
             drag(page, "Batch size", 1, steps=MOUSE_MOVES)
             expect(output).to_contain_text("--batch-size 512")
-            page.wait_for_timeout(2000)
+            expect(output).not_to_contain_text("needs at least")
             return page.evaluate("redraws.map(redraw => redraw.at - released)")
 
 

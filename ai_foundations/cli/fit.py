@@ -1,5 +1,6 @@
 """`ai-foundations fit`"""
 
+import gc
 from typing import Any
 
 import click
@@ -25,7 +26,11 @@ def command(model: str, gpu: str, code: int | None, as_json: bool, **options: An
     """
     if code and as_json:
         raise InputError("Choose `--code` or `--json`. The JSON has each script under `settings`.")
-    result = fit(model, gpu, **options)
+    gc.disable()  # a search leaves little garbage, and looking for it takes a fifth of the time
+    try:
+        result = fit(model, gpu, **options)
+    finally:
+        gc.enable()
     if not code:
         return emit(result, as_json)
     plans = numbered_plans(result)

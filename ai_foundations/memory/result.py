@@ -87,7 +87,7 @@ class Estimate:
         is_quantized = self.model.quantization or self.workload.quantization
         if is_quantized and not quantization_of(self.model, self.workload, self.counted_on):
             return f"{self.model.name}, unpacked to {self.workload.dtype}"
-        if self._verdict.condition:
+        if self._verdict.condition and not self.verdict:  # a verdict says it in its headline
             return f"{self.model.name}, {self._verdict.condition}"
         return self.model.name
 

@@ -9,6 +9,7 @@ import ipywidgets as widgets
 from ai_foundations.memory import (
     GPUS,
     PRESETS,
+    Estimate,
     Gpu,
     Model,
     Plan,
@@ -181,11 +182,11 @@ class Explorer:
         self._command.value = command(step, source)
         self._result.value = result(step) if advice else quick_result(step)
         if not advice:
-            self._search.start(lambda: (result(step), advise(step)), self._show_at_rest)
+            self._search.start(partial(result, step), partial(self._show_need, step))
 
-    def _show_at_rest(self, found: tuple[str, Advice]) -> None:
-        self._result.value, advice = found
-        self._advice.show(advice)
+    def _show_need(self, step: Estimate, html: str) -> None:
+        self._result.value = html
+        self._search.start(partial(advise, step), self._advice.show)
 
     def _refuse(self, error: InputError) -> None:
         self._advice.show(Advice())
