@@ -4,15 +4,18 @@ import linecache
 import os
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ai_foundations.display.markup import card, prose
 from ai_foundations.display.output import notebook_shell, say, show, wrapped
+from ai_foundations.feedback import cell_gpu
 from ai_foundations.feedback.diagnosis.search import search
 from ai_foundations.feedback.exercises import Exercise, Lab
+from ai_foundations.feedback.observing.stopping import safe_to_stop
 from ai_foundations.feedback.progress import Progress
-from ai_foundations.feedback.stale_answers import CellRuns, saved_passes
+from ai_foundations.feedback.stale_answers import CellRuns, saved_verdicts
 from ai_foundations.feedback.verdict import NotRun, Status, Verdict, folded_help, folded_solution
 from ai_foundations.utils import tracebacks
 from ai_foundations.utils.errors import did_you_mean
@@ -27,6 +30,13 @@ class NotPassed(AssertionError):
         return wrapped(str(self), _TRACEBACK_WIDTH).splitlines()
 
 
+class CheckStopped(KeyboardInterrupt):
+    """Stop was pressed. A notebook shows one line for it, and runs no further cell."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["You stopped the check, so it has no result. Run this cell to check again."]
+
+
 class Checker:
     """Gives feedback on one lab. It remembers verdicts and hints until the kernel stops."""
 
@@ -39,6 +49,7 @@ class Checker:
         self._runs = CellRuns.of_this_kernel()
         if shell := notebook_shell():
             tracebacks.load_ipython_extension(shell)
+        cell_gpu.prepare(lab)
 
     def __repr__(self) -> str:
         return f"<Feedback for lab {self._lab.number}: {self._lab.title}>"
@@ -141,10 +152,9 @@ class Checker:
         if not notebook_shell():
             return Progress(self._lab, self._verdicts)
         unchecked = self.exercises.keys() - self._verdicts.keys()
-        earlier = saved_passes(unchecked) if unchecked else {}
-        if earlier is None:
-            return Progress(self._lab, self._verdicts, unknown=unchecked)
-        return Progress(self._lab, {**earlier, **self._verdicts})
+        starts = {name: getattr(self.exercises[name].reference, "start", "") for name in unchecked}
+        earlier, unknown = saved_verdicts(starts)
+        return Progress(self._lab, {**earlier, **self._verdicts}, unknown)
 
     def _footer(self, exercise: Exercise, verdict: Verdict) -> str:
         """What a card offers under the verdict: hints, or a solution to compare with."""
@@ -176,18 +186,33 @@ class Checker:
         if (exercise := self._find(asked)) is None:
             shown = _name_of(asked) or "This answer"
             return Verdict(shown, Status.WRONG, "no such exercise", self._no_such_exercise(asked))
-        self._passed.pop(exercise.name, None)
         if reason := self._runs.why_stale(exercise.name, answer):
+            self._passed.pop(exercise.name, None)
             self._verdicts[exercise.name] = NotRun(exercise.name, Status.ERROR, "not run", reason)
             return self._verdicts[exercise.name]
-        cases = exercise.cases(seed)
-        verdict = exercise.judge(
-            cases, exercise.observe(answer, cases), search if explain else None
-        )
+        with _checking(exercise):
+            cases = exercise.cases(seed)
+            observation = exercise.observe(answer, cases)
+            verdict = exercise.judge(cases, observation, search if explain else None)
+        self._passed.pop(exercise.name, None)
         self._verdicts[exercise.name] = verdict
         if verdict.passed and exercise.needs_torch:
             self._passed[exercise.name] = answer
         return verdict
+
+
+@contextmanager
+def _checking(exercise: Exercise) -> Iterator[None]:
+    """A check can be stopped at any moment, and sees nothing that the notebook did to PyTorch."""
+    try:
+        with safe_to_stop(insist=True), ExitStack() as stack:
+            if exercise.needs_torch:
+                from ai_foundations.virtual.torch_state import as_imported
+
+                stack.enter_context(as_imported())
+            yield
+    except KeyboardInterrupt:
+        raise CheckStopped from None
 
 
 def _raise_unless_passed(verdict: Verdict) -> None:

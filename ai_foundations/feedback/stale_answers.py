@@ -7,7 +7,7 @@ notebook, whose path JupyterLab gives and Colab does not.
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from ai_foundations.feedback.verdict import Status, Verdict
 from ai_foundations.utils.notebooks import read_notebook
 
 _DEFINED = re.compile(r"(?m)^(?:(?:def|class) +(\w+)|(\w+) *[=:])")
+_BLANK = re.compile(r"(?m)(return|[=:]) \.\.\.,? *(#.*)?$|raise NotImplementedError")
 
 
 @dataclass
@@ -51,7 +52,7 @@ class CellRuns:
 
     def _note_start(self, cell: Any) -> None:
         cell_id = getattr(cell, "cell_id", None)  # IPython 7 has none
-        names = {name for found in _DEFINED.findall(cell.raw_cell) for name in found if name}
+        names = _names_defined(cell.raw_cell)
         held = {name for name, run in self._runs.items() if cell_id and run.cell_id == cell_id}
         self._before = {name: self._shell.user_ns.get(name) for name in names or held}
         for name in held | names:  # a cell may define an answer and check it
@@ -108,11 +109,29 @@ def _is_edited_since(run: _Run) -> bool:
     )
 
 
-def saved_passes(names: Collection[str]) -> dict[str, Verdict] | None:
-    """Those of `names` that the saved notebook shows as right. None if it cannot be read."""
-    if not _notebook_path().is_file() or (saved := read_notebook(_notebook_path())) is None:
-        return None
+def saved_verdicts(starts: Mapping[str, str]) -> tuple[dict[str, Verdict], set[str]]:
+    """The verdicts that the saved notebook shows, and the exercises of which it cannot tell.
+
+    A stopped check has no verdict. Nor have the checks that waited behind it, whose outputs the
+    notebook had already cleared. Such an exercise is untouched only if its cell still has a blank,
+    or the starting code that `starts` gives under its name.
+    """
+    path = _notebook_path()
+    if not starts or not path.is_file() or (saved := read_notebook(path)) is None:
+        return {}, set(starts)
     outputs = [output for cell in saved.cells for output in cell.get("outputs", [])]
     shown = {str(output.get("data", {}).get("text/plain")).partition("\n")[0] for output in outputs}
-    passes = [Verdict(name, Status.RIGHT) for name in names]
-    return {verdict.exercise: verdict for verdict in passes if verdict.message in shown}
+    possible = (Verdict(name, status) for name in starts for status in Status)
+    found = {verdict.exercise: verdict for verdict in possible if verdict.message in shown}
+    cells = [cell.source for cell in saved.cells if cell.cell_type == "code"]
+    written = {
+        name
+        for source in cells
+        for name in _names_defined(source) & starts.keys()
+        if not _BLANK.search(source) and source.strip() != starts[name].strip()
+    }
+    return found, written - found.keys()
+
+
+def _names_defined(source: str) -> set[str]:
+    return {name for found in _DEFINED.findall(source) for name in found if name}

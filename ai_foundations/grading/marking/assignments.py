@@ -162,7 +162,6 @@ class Assignment:
             demonstrations=_keys(c for c in shipped if not c.role) - given,
             exercises={name: _public_facts(each) for name, each in self.lab.exercises.items()},
             files=self.files,
-            needs_torch=self.lab.needs_torch,
         )
 
     @cached_property

@@ -140,7 +140,7 @@ class _Runs:
         is_whole = self._run(job, log)
         if log.outlines is None:
             raise Unreadable("holds code that is too large or too deeply nested to read")
-        for name in (name for name in names if _needs_lenient_run(name, log, job)):
+        for name in (name for name in names if _needs_lenient_run(name, log)):
             is_whole = is_whole and self._run(_alone(job, name, is_lenient=True), log)
         if self._explains:
             log.diagnose(self._search)
@@ -259,12 +259,10 @@ def _alone(job: NotebookRun, name: str, is_lenient: bool) -> NotebookRun:
     return NotebookRun(own, job.handout, {name: job.cases[name]}, [name], is_lenient)
 
 
-def _needs_lenient_run(name: str, log: RunLog, job: NotebookRun) -> bool:
+def _needs_lenient_run(name: str, log: RunLog) -> bool:
     outline, best = log.outline(name), log.best.get(name)
     if best and best.verdict.passed:
         return False
-    if job.handout.needs_torch and outline["deciding"] and outline["mentions_cuda"]:
-        return True
     if best and best.verdict.status is Status.WRONG:
         return not (log.ran_cleanly and outline["is_simple_def"])
     if best and best.verdict.status is Status.ERROR:

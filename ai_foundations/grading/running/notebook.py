@@ -29,7 +29,6 @@ class Handout:
     demonstrations: frozenset[str] = frozenset()
     exercises: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # their public facts
     files: Mapping[str, bytes] = field(default_factory=dict)  # that lie beside the notebook
-    needs_torch: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,6 @@ class AnswerOutline(TypedDict):
     deciding: str  # the key of the attempt's last statement that sets the name
     needs: list[str]  # the keys of the statements that the answer may depend on
     open_ended: list[str]  # the keys of those that may define any name
-    mentions_cuda: bool  # it or a statement that it depends on
     is_simple_def: bool  # so that defining it again would give the same function
     misnamed: str  # what the student seems to have defined in its place
     stray_code: str  # what the exercise's own cell holds, if none of it sets the answer
@@ -151,7 +149,6 @@ class NotebookIndex:
             syntax_error=last.error if last else "",
             deciding=last.key if last else "",
             needs=sorted({statement.key for statement in providers}),
-            mentions_cuda=any("cuda" in statement.source for statement in providers),
             open_ended=[statement.key for _, statement in self._setters[ANY_NAME]],
             is_simple_def=bool(last and _is_simple_def(last, name)),
             misnamed="" if last else self._misnamed(name, in_answer_cell)[:100],

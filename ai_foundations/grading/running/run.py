@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import redirect_stderr, suppress
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ai_foundations.feedback.diagnosis.search import search
 from ai_foundations.feedback.expected import Expected
 from ai_foundations.feedback.observing.record import Code
+from ai_foundations.feedback.observing.trials import Case, Trials
 from ai_foundations.grading.running import shell, stubs
 from ai_foundations.grading.running.answers import AnswerWatcher
 from ai_foundations.grading.running.notebook import CodeCell, Handout, NotebookIndex
@@ -18,6 +19,7 @@ from ai_foundations.grading.running.statements import Statement, parse_as_ipytho
 from ai_foundations.grading.sandbox.jobs import Channel
 from ai_foundations.grading.sandbox.limits import processor_time
 from ai_foundations.utils.errors import did_you_mean
+from ai_foundations.virtual import notebook_gpu
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,18 @@ class NotebookRun:
 
     def perform(self, channel: Channel) -> None:
         runner = _Runner(self, channel)
+        with self._gpu():
+            self._run(runner, channel)
+        channel.send({"finished": True, "ran cleanly": not self.is_lenient and runner.ran_cleanly})
+
+    def _gpu(self) -> AbstractContextManager[None]:
+        """In a PyTorch lab the cells see a virtual GPU, as they did in the student's kernel."""
+        trials = (each for each in self.cases.values() if isinstance(each, Trials))
+        if (first := next(trials, None)) is None:
+            return nullcontext()
+        return notebook_gpu.opened(Case(*first.small[0]).gpu)
+
+    def _run(self, runner: "_Runner", channel: Channel) -> None:
         if self.is_lenient:
             runner.run_leniently()
         else:
@@ -69,7 +83,6 @@ class NotebookRun:
             needs = {cell.test: runner.notebook.needs_of(cell) for cell in self.cells if cell.test}
             channel.send({"outline": outlines, "tests need": needs})
             runner.run_as_ipython()
-        channel.send({"finished": True, "ran cleanly": not self.is_lenient and runner.ran_cleanly})
 
 
 @dataclass(frozen=True)
@@ -159,10 +172,7 @@ class _Runner:
 
         So the lab's set-up comes first, an error ends only its own statement, and at the end each
         attempt and each statement that failed is run again, with every name ever defined.
-        They may also have had a GPU, so PyTorch says that there is one.
         """
-        if self._job.handout.needs_torch:
-            stubs.claim_a_gpu()
         for statement in (s for cell in self._job.handout.setup for s in parse_leniently(cell)):
             self._execute(statement, is_given=True)
         defined = dict(self._namespace)

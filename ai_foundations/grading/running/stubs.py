@@ -8,7 +8,6 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -151,11 +150,3 @@ def install() -> None:
         "google.colab": Stub(),
     }
     sys.meta_path.insert(0, _Importer(stubs))
-
-
-def claim_a_gpu() -> None:
-    """Has PyTorch answer as it does beside a GPU, so that `device` and autocast choose CUDA."""
-    torch = import_module("torch")
-    answers = {"is_available": True, "is_bf16_supported": True, "device_count": 1}
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
