@@ -38,6 +38,22 @@ def never_ran(edits: dict[str, str], advice: str) -> TorchMistake:
     return mistake("never ran", ["never ran"], edits, f"The model never ran. {advice}")
 
 
+def context_lost(edits: dict[str, str]) -> TorchMistake:
+    message = (
+        "The model read each sequence in pieces, and no piece could see the ones before it. Put "
+        "each sequence through the layers whole. The logits can be made in pieces."
+    )
+    return mistake("pieces with no context", ["context lost"], edits, message)
+
+
+def least_likely(edits: dict[str, str]) -> TorchMistake:
+    message = (
+        "It fits, but it chooses the token with the lowest logit, which the model finds least "
+        "likely. You need the place of the highest, which `argmax` gives."
+    )
+    return mistake("the least likely token", ["least likely"], edits, message)
+
+
 LORA = 'LoraConfig(r=8, target_modules=["q_proj", "v_proj"])'
 ADAPT = f"    model = get_peft_model(model, {LORA})\n"
 ADAMW = "    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)\n"
@@ -50,6 +66,20 @@ LOOP = """    model.train()
     for row in dataset:
         model(**{name: x[None].cuda() for name, x in row.items()}).loss.backward()
     optimizer.step()"""
+IN_PAIRS = """    model.train()
+    for at, row in enumerate(dataset):
+        model(**{name: x[None].cuda() for name, x in row.items()}).loss.backward()
+        if at % 2:
+            optimizer.step()
+            optimizer.zero_grad()"""
+ONE_BACKWARD = """    rows = [row["input_ids"][None].cuda() for row in dataset]
+    sum([model.train()(x, labels=x).loss for x in rows]).backward()"""
+HALVES = "[{name: x.chunk(2)[at] for name, x in row.items()} for row in dataset for at in (0, 1)]"
+BY_HAND = """    with torch.no_grad():
+        first = model.generate(prompt, max_new_tokens=1, prefill_chunk_size=2048,
+                               return_dict_in_generate=True)
+        logits = model(first.sequences[:, -1:], past_key_values=first.past_key_values).logits
+    return torch.cat([first.sequences, logits.argmax(-1)], dim=1)"""
 PREDICT = "trainer.predict(dataset).predictions"
 GENERATE = "    return model.generate(prompt, max_new_tokens=2, prefill_chunk_size=2048)"
 
@@ -159,6 +189,13 @@ EXERCISES = [
                 "The layers have under a million numbers that train. There is room for many "
                 "more: raise the rank, or adapt more kinds of layer.",
             ),
+            mistake(
+                "a rate that cannot train",
+                ["bad rate"],
+                {"1e-4": "1e4"},
+                "The learning rate is 0, so that nothing would change, or above 1, so that the "
+                "first update would ruin the model. Try `1e-4`, which is 0.0001.",
+            ),
             fp16({"get_peft_model(model": "get_peft_model(model.half()"}),
         ],
     ),
@@ -166,6 +203,8 @@ EXERCISES = [
         "train",
         sources["train"],
         sizes={"length": 1536},
+        tiny_sizes={"length": 1536, "tiny": True},
+        follows=["load_gemma", "make_trainable"],
         hints=[
             "Two things grow with the tokens in a batch: what the layers save, and the logits. "
             "Each needs its own cure.",
@@ -197,6 +236,21 @@ EXERCISES = [
                 "One sequence at a time is right, but what 34 layers save for even one does "
                 "not fit. Have the layers compute it again in backward.",
             ),
+            mistake(
+                "neither cure",
+                [FULL, "no checkpointing", "several at once"],
+                {"num_train_epochs=1": "num_train_epochs=1, bf16=True"},
+                "Both sequences still go through at once, and every layer still saves its "
+                "activations. Put one sequence through at a time, and turn checkpointing on.",
+                from_start=True,
+            ),
+            mistake(
+                "one backward for both",
+                [FULL, "backward put off"],
+                {TRAINER: ONE_BACKWARD},
+                "The second sequence went in while the first still held all that it saved for "
+                "backward. Call `backward()` after each one. The gradients add up by themselves.",
+            ),
             never_ran({".train()": ""}, "Making a `Trainer` does not start it: call `.train()`."),
             mistake(
                 "tokens left out",
@@ -205,6 +259,7 @@ EXERCISES = [
                 "The model did not read all of both sequences. Shorter or fewer ones do save "
                 "memory, but it cannot learn from text that it never sees.",
             ),
+            context_lost({"=dataset": f"={HALVES}", "steps=2": "steps=4"}),
             mistake(
                 "no update",
                 ["no update"],
@@ -227,12 +282,43 @@ EXERCISES = [
                 "The update does not hold the gradient of each sequence exactly once. Clear "
                 "the gradients only after an update, and update only after both sequences.",
             ),
+            mistake(
+                "stops early",
+                ["stops early"],
+                {"num_train_epochs=1": "max_steps=1"},
+                "It fits, but on a longer dataset it stops before the end. Go through all of "
+                "the dataset once, however many sequences it has.",
+            ),
+            mistake(
+                "another accumulation",
+                ["another accumulation"],
+                {"steps=2": "steps=8"},
+                "It fits, but on a longer dataset it does not make one update for every 2 "
+                "sequences, as the recipe asks. The batch size times the passes that you "
+                "accumulate must be 2.",
+            ),
+            mistake(
+                "gradients never cleared",
+                ["gradient kept"],
+                {TRAINER: IN_PAIRS.replace("optimizer.zero_grad()", "")},
+                "It fits, but the gradients of one update are still there at the next, and the "
+                "new ones are added to them. Call `zero_grad()` after each `step()`.",
+            ),
+            mistake(
+                "another loss",
+                ["another loss"],
+                {TRAINER: IN_PAIRS.replace(".loss.", ".loss.neg().")},
+                "It fits, but the gradient is not that of the model's loss. Each position must "
+                "predict the token after it, and every position of both sequences must count "
+                "the same. The model's own `loss` does that.",
+            ),
         ],
     ),
     RealSizeExercise(
         "evaluate",
         sources["evaluate"],
         sizes={"count": 4, "length": 2048},
+        tiny_sizes={"length": 2048, "tiny": True},
         hints=[
             "`Trainer` has a batch size of its own for evaluation, which is 8 unless you set it.",
             "It also keeps the logits of every batch until the end. You need only one number "
@@ -282,6 +368,7 @@ EXERCISES = [
                 "The model did not read all of every sequence. A score on part of the test set "
                 "is another score.",
             ),
+            context_lost({"predict(dataset)": f"predict({HALVES})"}),
             mistake(
                 "wrong shape",
                 ["wrong shape"],
@@ -296,6 +383,28 @@ EXERCISES = [
                 "It fits, but the result is not the tokens that the model chose. You need the "
                 "place of the highest logit, which `argmax` gives.",
             ),
+            least_likely({"argmax": "argmin"}),
+            mistake(
+                "tokens moved by one",
+                ["shifted"],
+                {"argmax(-1)": "argmax(-1).roll(1, 1)"},
+                "It fits, but each token stands one position away from the logits that chose "
+                "it. Return the choice made at each position, with no shift.",
+            ),
+            mistake(
+                "sequences out of order",
+                ["wrong rows"],
+                {"predict(dataset)": "predict(dataset[::-1])"},
+                "It fits, but a row of the result belongs to another sequence. Row 0 must be "
+                "for the first sequence of the dataset, row 1 for the second, and so on.",
+            ),
+            mistake(
+                "too few bits for a token",
+                ["narrow type"],
+                {"argmax(-1)": "argmax(-1).short()"},
+                "Gemma has 262,208 tokens, and 16 bits hold only 65,536 numbers, so most ids "
+                "would change. Keep them in 32 bits or more.",
+            ),
             work_left_out({ARGS: FEWER_LAYERS + ARGS}),
         ],
     ),
@@ -303,6 +412,7 @@ EXERCISES = [
         "continue_prompt",
         sources["continue_prompt"],
         sizes={"length": 10_240},
+        tiny_sizes={"length": 10_240, "tiny": True},
         hints=[
             "Look at the shape of the largest tensor. Which two of its sides are the prompt?",
             "With a KV cache, the model can read the prompt a piece at a time (lab 14).",
@@ -348,7 +458,29 @@ EXERCISES = [
                 ["wrong tokens"],
                 {"max_new_tokens=2": "max_new_tokens=1"},
                 "It fits, but the result is not the prompt and 2 new tokens, of shape "
-                "[1, 10242]. The model must read the first new token to choose the second.",
+                "[1, 10242]. Ask for exactly 2, and return them with the prompt.",
+            ),
+            mistake(
+                "first new token not read",
+                ["token not read"],
+                {GENERATE: BY_HAND.replace("model(first.sequences", "model(prompt")},
+                "It fits, but the text that the model read is not the text that you return. It "
+                "must read the prompt once, and then the first new token, to choose the second.",
+            ),
+            mistake(
+                "positions start again",
+                ["wrong positions"],
+                {GENERATE: BY_HAND.replace(":], past", ":], position_ids=0 * prompt[:, :1], past")},
+                "A later piece has `position_ids` that start from 0 again. A position counts "
+                "from the start of the whole text. Leave them out, and the cache gives them.",
+            ),
+            least_likely({GENERATE: BY_HAND.replace("argmax", "argmin")}),
+            mistake(
+                "not the model's choices",
+                ["not choices"],
+                {GENERATE: BY_HAND.replace("argmax(-1)", "argsort(-1)[..., 500]")},
+                "It fits, but a new token is not one that the model would choose there. Take "
+                "`argmax` over the vocabulary, of the logits at the last position that it read.",
             ),
             work_left_out({GENERATE: FEWER_LAYERS + GENERATE}),
         ],

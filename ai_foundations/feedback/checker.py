@@ -45,6 +45,7 @@ class Checker:
         self._solutions = solutions
         self._verdicts: dict[str, Verdict] = {}
         self._passed: dict[str, Any] = {}  # PyTorch answers, which are slow to check again
+        self._code_checked: dict[str, Any] = {}
         self._hints_given: Counter[str] = Counter()
         self._runs = CellRuns.of_this_kernel()
         if shell := notebook_shell():
@@ -163,6 +164,9 @@ class Checker:
         solution, notes = self._solutions.get(exercise.name), []
         if self._runs.is_checked_again(exercise.name):
             notes.append("Its cell has not run since the last check. If you changed it, run it.")
+        for later in self._followers(exercise):
+            if isinstance(self._verdicts.get(later), NotRun):
+                notes.append(f"`{later}` builds on this answer, so run its check again.")
         if verdict.passed and exercise.points and self._progress().is_complete:
             notes.append(f"🎉 You have passed all the exercises of lab {self._lab.number}.")
         said = "".join(f"<div>{prose(note)}</div>" for note in notes)
@@ -198,7 +202,21 @@ class Checker:
         self._verdicts[exercise.name] = verdict
         if verdict.passed and exercise.needs_torch:
             self._passed[exercise.name] = answer
+        self._outdate_followers(exercise, answer)
         return verdict
+
+    def _followers(self, exercise: Exercise) -> list[str]:
+        """The exercises whose checks run the learner's answer to this one."""
+        others = self.exercises.items()
+        return [name for name, other in others if exercise.name in getattr(other, "follows", ())]
+
+    def _outdate_followers(self, exercise: Exercise, answer: Any) -> None:
+        code = getattr(answer, "__code__", answer)
+        for later in self._followers(exercise):
+            self._passed.pop(later, None)
+            if later in self._verdicts and self._code_checked.get(exercise.name, code) != code:
+                self._verdicts[later] = NotRun(later, Status.ERROR, "not run")
+        self._code_checked[exercise.name] = code
 
 
 @contextmanager

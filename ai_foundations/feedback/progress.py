@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ai_foundations.display.markup import Tone, card, colour, prose
 from ai_foundations.display.output import show
 from ai_foundations.feedback.exercises import Lab
-from ai_foundations.feedback.verdict import Status, Verdict
+from ai_foundations.feedback.verdict import NotRun, Status, Verdict
 
 _STATES = {
     Status.RIGHT: "passed",
@@ -14,12 +14,13 @@ _STATES = {
     Status.ERROR: "tried",
     Status.NOT_ATTEMPTED: "untouched",
 }
-_MARKS = {"passed": "[x]", "tried": "[~]", "untouched": "[ ]", "unknown": "[?]"}
+_MARKS = {"passed": "[x]", "tried": "[~]", "untouched": "[ ]", "unknown": "[?]", "changed": "[?]"}
 _ON_THE_CARD: dict[str, tuple[str, str, Tone]] = {
     "passed": ("✓", "passed", "good"),
     "tried": ("✗", "not right yet", "warning"),
     "untouched": ("○", "to do", "neutral"),
     "unknown": ("?", "not checked since Python started", "neutral"),
+    "changed": ("?", "to check again", "neutral"),
 }
 
 
@@ -71,13 +72,11 @@ class Progress:
 
     def _rows(self) -> list[tuple[str, str, str]]:
         """Each exercise's name, its state, and a note if it is a bonus."""
+        changed = (name for name, verdict in self.verdicts.items() if isinstance(verdict, NotRun))
+        states = self.states | dict.fromkeys(self.unknown, "unknown")
         return [
-            (
-                name,
-                "unknown" if name in self.unknown else state,
-                "" if self.lab.exercises[name].points else " (bonus)",
-            )
-            for name, state in self.states.items()
+            (name, state, "" if self.lab.exercises[name].points else " (bonus)")
+            for name, state in (states | dict.fromkeys(changed, "changed")).items()
         ]
 
     def _heading(self) -> str:

@@ -1,21 +1,47 @@
-"""Runs each answer of lab 15 on the real Gemma 3 4B, without values, and notes what it did."""
+"""Runs each answer of lab 15 and notes what it did: on Gemma 3 4B, and then on a tiny Gemma."""
 
 # mypy: allow-untyped-defs, allow-untyped-calls
 
-from contextlib import contextmanager
+import logging
+import os
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from transformers import AutoModelForCausalLM, Cache
+from transformers import AutoModelForCausalLM, Cache, Gemma3Config
 
 LAYERS, PARAMETERS, EMBEDDING = 34, 3_880_263_168, 262_208 * 2560
 MOST_OFFLOADED = 2**27  # bytes
+SHORT = 40  # tokens, in a first try on the tiny model
+SAMPLED_FROM = 64  # Gemma samples among this many of the likeliest tokens
 
 
 def gemma():
     name = "google/gemma-3-4b-it"
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16).to("cuda")
+
+
+def tiny_gemma():
+    """The same class, with one narrow layer. Its tokens depend on all that came before them."""
+    layer = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 16}
+    text = {"vocab_size": 1000, "query_pre_attn_scalar": 16, "initializer_range": 0.3}
+    config = Gemma3Config(
+        text_config={**layer, **heads, **text, "layer_types": ["full_attention"]},
+        vision_config={**layer, "num_attention_heads": 1, "num_hidden_layers": 0},
+        mm_tokens_per_image=4,
+    )
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))
+    model.generation_config.eos_token_id = None
+    return model.eval().to("cuda")
+
+
+def with_adapters(model):
+    return get_peft_model(model, LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
 
 
 def examples(count, length):
@@ -34,6 +60,7 @@ class Reading:
 
     def __init__(self, model, trial):
         self.trial, self.rows, self.context, self.learned_from = trial, [], [], 0
+        self.longest = 0  # the most tokens that any one could attend to
         decoder = model.get_decoder()
         decoder.embed_tokens.register_forward_pre_hook(self.embedding)
         decoder.register_forward_pre_hook(self.first_layer, with_kwargs=True)
@@ -43,11 +70,16 @@ class Reading:
         self.batch = args[0].tolist()
         self.trial.sign("several at once" if len(self.batch) > 1 else "one at a time")
         self.trial.sign("a later pass", self.rows)
+        waiting = sum(map(len, self.rows)) > self.learned_from and torch.is_grad_enabled()
+        self.trial.sign("backward put off", waiting)
         self.trial.sign("a long piece", len(self.batch[0]) > 5000)
 
     def first_layer(self, decoder, args, kwargs):
         caches = [x for x in kwargs.values() if isinstance(x, Cache)]  # its name varies by release
         self.cached = int(caches[0].get_seq_length()) if caches else 0
+        if (positions := kwargs.get("position_ids")) is not None:
+            self.trial.sign("wrong positions", self.cached and positions.flatten()[0] == 0)
+        self.trial.sign("fp32", decoder.layers[0].mlp.up_proj.weight.dtype == torch.float32)
         half = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.half
         self.trial.sign("fp16", half or any(w.dtype == torch.half for w in decoder.parameters()))
         self.trial.sign("graph", torch.is_grad_enabled())
@@ -58,6 +90,7 @@ class Reading:
     def last_layer(self, module, args, output):
         self.rows += self.batch
         self.context = self.context[: self.cached] + self.batch[0]
+        self.longest = max(self.longest, len(self.context))
         if output.requires_grad:
             output.register_hook(self.gradient)
 
@@ -71,6 +104,7 @@ class Reading:
         missing = [s for s in sequences if f" {' '.join(map(str, s.tolist()))} " not in text]
         self.trial.sign("never ran", not given)
         self.trial.sign("tokens left out", missing)
+        self.trial.sign("context lost", self.longest < len(sequences[0]))
         least = 0.98 * 2 * passes * parameters * sum(map(len, sequences))
         self.trial.sign("work left out", self.trial.gpu.flops < least)
 
@@ -81,6 +115,32 @@ def watching(model, trial):
         yield Reading(model, trial)
     finally:
         trial.sign("offloaded", trial.gpu.offloaded_bytes > MOST_OFFLOADED)
+
+
+@contextmanager
+def in_a_scratch_folder():
+    """`Trainer` makes a folder for its output, and logs."""
+    folder, level = Path.cwd(), logging.root.manager.disable
+    with TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        logging.disable(logging.ERROR)
+        try:
+            yield
+        finally:
+            logging.disable(level)
+            os.chdir(folder)
+
+
+def on_a_tiny_model(find_fault, answer, trial, length):
+    """`find_fault` gives a sign and its detail. Only the length that the lab promises can fail."""
+    with trial.measure(), in_a_scratch_folder():
+        with suppress(Exception):
+            if not find_fault(answer, SHORT):
+                return
+        fault = find_fault(answer, length)
+    if fault:
+        trial.sign(fault[0])
+        trial.require(False, f"on a tiny Gemma: {fault[1]}")
 
 
 def load_gemma(answer, trial):
@@ -118,6 +178,8 @@ def make_trainable(answer, trial, length):
     trial.sign("few numbers", count < 10**6)
     trial.sign("layers left out", sum(map(bool, map(trained, layers))) < LAYERS)
     trial.sign("not updated", any(id(weight) not in updated for weight in trained(layers)))
+    rates = [group.get("lr") for group in optimizer.param_groups if group["params"]]
+    trial.sign("bad rate", any(rate is not None and not 0 < rate <= 1 for rate in rates[-1:]))
     if not count:
         return trial.sign("nothing trains")
     trial.require(model.device.type == "cuda", "Leave the model on the GPU.")
@@ -127,11 +189,95 @@ def make_trainable(answer, trial, length):
         return optimizer.step()
 
 
-def train(answer, trial, length):
-    model = get_peft_model(gemma(), LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
-    adapters = trained(model.get_decoder())
-    optimizer, dataset = torch.optim.AdamW(adapters), examples(2, length)
-    sequences = [example["input_ids"].clone() for example in dataset]
+def our_adapters(model):
+    model = with_adapters(model)
+    return model, torch.optim.AdamW(trained(model.get_decoder()))
+
+
+def after_one_update(earlier):
+    """The learner's model and optimizer. From a run's second step on, its state is on the GPU."""
+    model, optimizer = earlier.get("make_trainable", our_adapters)(
+        earlier.get("load_gemma", gemma)()
+    )
+    for weight in trained(model.get_decoder().layers):
+        weight.grad = torch.zeros_like(weight)
+    optimizer.step()
+    model.zero_grad()
+    return model, optimizer
+
+
+def flat(gradients):
+    return torch.cat([gradient.flatten().float() for gradient in gradients])
+
+
+def are_parallel(a, b):
+    """Clipping, or a sum in place of a mean, changes only the length. AdamW takes that out."""
+    return torch.cosine_similarity(a, b, dim=0) > 0.98
+
+
+class Updates:
+    """The sequences and the gradient of each update."""
+
+    def __init__(self, model):
+        self.adapters = trained(model.get_decoder())
+        self.rows, self.gradients, self.are_fresh = [[]], [], []
+        self.arrived = [torch.zeros_like(weight) for weight in self.adapters]
+        model.get_input_embeddings().register_forward_pre_hook(self.embedding)
+        for weight, arrived in zip(self.adapters, self.arrived, strict=True):
+            weight.register_hook(lambda grad, arrived=arrived: (arrived.add_(grad), grad)[1])
+
+    def embedding(self, module, args):
+        if torch.is_grad_enabled():
+            self.rows[-1] += [row[:SHORT] for row in args[0].tolist()]
+
+    def update(self, *_):
+        if any(weight.grad is None for weight in self.adapters):
+            return  # such a step changes nothing
+        self.gradients.append(flat(weight.grad for weight in self.adapters))
+        self.are_fresh.append(are_parallel(self.gradients[-1], flat(self.arrived)))
+        self.rows.append([])
+        for arrived in self.arrived:
+            arrived.zero_()
+
+
+def training_fault(answer, length):
+    model, optimizer = our_adapters(tiny_gemma())
+    updates, dataset = Updates(model), examples(6, length)
+    with torch.no_grad():  # half of the adapters start at zero, and hide the other half's gradient
+        start = [weight.normal_(std=0.1).clone() for weight in updates.adapters]
+    tokens = [example["input_ids"].clone() for example in dataset]
+    with register_optimizer_step_pre_hook(updates.update):
+        answer(model, optimizer, dataset)
+    beginnings = [row[: SHORT - 2].tolist() for row in tokens]
+    read = [
+        [at for row in rows for at, first in enumerate(beginnings) if row[: len(first)] == first]
+        for rows in updates.rows
+    ]
+    if unread := 6 - len({at for each in read for at in each}):
+        return "stops early", f"of 6 sequences, your code never read {unread}"
+    if (sizes := [len(each) for each in read[:-1]]) != [2, 2, 2]:
+        return "another accumulation", f"for 6 sequences, the updates held {sizes}, not [2, 2, 2]"
+    if not all(updates.are_fresh[1:]):
+        return "gradient kept", "a later update also held the gradient of the ones before it"
+    with torch.no_grad():
+        for weight, value in zip(updates.adapters, start, strict=True):
+            weight.copy_(value)
+    batch = torch.stack([tokens[at] for at in read[0]]).cuda()
+    model.gradient_checkpointing_disable()
+    loss = model.eval()(input_ids=batch, labels=batch).loss
+    if not are_parallel(updates.gradients[0], flat(torch.autograd.grad(loss, updates.adapters))):
+        return "another loss", "the first update's gradient is not that of its 2 sequences"
+    return None
+
+
+def train(answer, trial, length, earlier=None, tiny=False):
+    if tiny:
+        return on_a_tiny_model(training_fault, answer, trial, length)
+    model, optimizer = after_one_update(earlier) if earlier else our_adapters(gemma())
+    adapters, dataset = trained(model.get_decoder()), examples(2, length)
+    trial.sign("together", earlier and adapters and model.device.type == "cuda")
+    # Nothing is predicted from a sequence's last token, so the model need not read it.
+    sequences = [example["input_ids"][:-1].clone() for example in dataset]
     updates, fresh = [], []  # the tokens learned from by each update; each start of a gradient
 
     def updating(*_):
@@ -144,10 +290,44 @@ def train(answer, trial, length):
     reading.compare(sequences, 2, PARAMETERS - EMBEDDING)
     trial.sign("no update", not any(updates))
     trial.sign("more updates", len(updates) > 1)
-    trial.sign("gradient lost", sum(fresh) > 1 or updates != [2 * length])
+    is_whole = updates in ([2 * length], [2 * (length - 1)])
+    return trial.sign("gradient lost", sum(fresh) > 1 or not is_whole)
 
 
-def evaluate(answer, trial, count, length):
+def are_likeliest(logits, tokens):
+    """In bfloat16 two logits may tie, or change places with the order of a sum."""
+    chosen = logits.gather(-1, tokens[..., None].clamp(0, logits.shape[-1] - 1))[..., 0]
+    return chosen >= logits.amax(-1) - 0.5
+
+
+def evaluation_fault(answer, length):
+    model, dataset = tiny_gemma(), examples(3, length)
+    with torch.no_grad():
+        rows = [example["input_ids"][None].cuda() for example in dataset]
+        logits = torch.cat([model(row).logits for row in rows]).cpu().float()
+    result = torch.as_tensor(answer(model, dataset)).cpu().long()
+    if (shape := list(result.shape)) != [3, length]:
+        return "wrong shape", f"for 3 sequences, your result has the shape {shape}"
+    right = are_likeliest(logits, result)
+    if right.all():
+        return None
+    row, at = (~right).nonzero()[0].tolist()
+    detail = (
+        f"at position {at} of sequence {row}, the likeliest token is "
+        f"{int(logits[row, at].argmax())}, and yours is {int(result[row, at])}"
+    )
+    others = {
+        "least likely": are_likeliest(-logits, result).all(),
+        "shifted": are_likeliest(logits[:, :-1], result[:, 1:]).all()
+        or are_likeliest(logits[:, 1:], result[:, :-1]).all(),
+        "wrong rows": all(any(are_likeliest(x, each).all() for x in logits) for each in result),
+    }
+    return next((sign for sign, holds in others.items() if holds), "not choices"), detail
+
+
+def evaluate(answer, trial, length, count=0, tiny=False):
+    if tiny:
+        return on_a_tiny_model(evaluation_fault, answer, trial, length)
     model, dataset = gemma(), examples(count, length)
     sequences = torch.stack([example["input_ids"] for example in dataset])
     with watching(model, trial) as reading:
@@ -155,17 +335,46 @@ def evaluate(answer, trial, count, length):
     reading.compare(sequences, 1, PARAMETERS)
     shape = list(getattr(result, "shape", ()))
     trial.sign("wrong shape", shape != [count, length])
-    if shape == [count, length]:
-        result = torch.as_tensor(result).cpu()
-        is_plain = torch.equal(result, sequences) or len(result.unique()) == 1
-        trial.sign("not choices", is_plain or result.is_floating_point())
+    trial.require(shape == [count, length], f"for {count} sequences, yours is {described(result)}")
+    result = torch.as_tensor(result).cpu()
+    is_plain = torch.equal(result, sequences) or len(result.unique()) == 1
+    trial.sign("not choices", is_plain or result.is_floating_point())
+    return trial.sign("narrow type", result.element_size() < 4)
 
 
-def continue_prompt(answer, trial, length):
+def described(result):
+    if hasattr(result, "shape"):
+        return f"of shape {list(result.shape)}"
+    return "None" if result is None else f"a {type(result).__name__}"
+
+
+def generation_fault(answer, length):
+    model, prompt = tiny_gemma(), examples(1, length)[0]["input_ids"][None].cuda()
+    result, cache, found = answer(model, prompt.clone()).cuda(), None, []
+    with torch.no_grad():
+        for piece in result[:, :-1].split(1024, dim=1):
+            output = model(piece, past_key_values=cache, use_cache=True, logits_to_keep=2)
+            found += output.logits[0]
+            cache = output.past_key_values
+    for number, (logits, token) in enumerate(zip(found[-2:], result[0, -2:], strict=True), 1):
+        if (place := int((logits > logits[token]).sum()) + 1) > SAMPLED_FROM:
+            sign = "least likely" if are_likeliest(-logits, token) else "not choices"
+            return (
+                sign,
+                f"of 1,000 tokens, your new token {number} is number {place:,} in likelihood",
+            )
+    return None
+
+
+def continue_prompt(answer, trial, length, tiny=False):
+    if tiny:
+        return on_a_tiny_model(generation_fault, answer, trial, length)
     model, prompt = gemma(), examples(1, length)[0]["input_ids"]
     with watching(model, trial) as reading:
         result = answer(model, prompt[None].cuda())
     reading.compare([prompt], 1, PARAMETERS - EMBEDDING)
     trial.sign("context lost", reading.context[:length] != prompt.tolist())
     is_whole = torch.is_tensor(result) and result.shape == (1, length + 2)
-    trial.sign("wrong tokens", not is_whole or result[0, :-1].tolist() != reading.context)
+    trial.sign("wrong tokens", not is_whole)
+    trial.require(is_whole, f"yours is {described(result)}")
+    return trial.sign("token not read", result[0, :-1].tolist() != reading.context)

@@ -7,8 +7,8 @@ from linecache import cache
 import pytest
 
 from ai_foundations.course import all_labs
-from ai_foundations.feedback import Observation, Status, judge
-from ai_foundations.feedback.observing.trials import defined_by
+from ai_foundations.feedback import Observation, Status, judge, observe
+from ai_foundations.feedback.observing.trials import Trials, defined_by
 from tests.grading.classroom import Work, grade, write_folder
 
 pytestmark = pytest.mark.needs("torch", "transformers", "peft", "accelerate")
@@ -30,11 +30,16 @@ ROUTES = {
     ],
     "train": [
         """model.train().gradient_checkpointing_enable()
-    for row in dataset:
-        (model(**{name: x[None].cuda() for name, x in row.items()}).loss / 2).backward()
-    optimizer.step()""",
+    for at, row in enumerate(dataset, 1):
+        tokens = row["input_ids"][None].cuda()
+        logits = model(tokens[:, :-1]).logits.view(1535, -1)
+        torch.nn.functional.cross_entropy(logits, tokens[0, 1:]).backward()
+        del logits
+        if at % 2 == 0:
+            optimizer.step()
+            optimizer.zero_grad()""",
         """args = TrainingArguments(per_device_train_batch_size=1, gradient_accumulation_steps=2,
-        max_steps=1, gradient_checkpointing=True, bf16=True, **QUIET)
+        num_train_epochs=1, gradient_checkpointing=True, bf16=True, **QUIET)
     Trainer(model, args, train_dataset=dataset).train()""",
     ],
     "evaluate": [
@@ -109,6 +114,48 @@ def test_each_known_mistake_gets_its_own_message(name, mistake):
 @pytest.mark.parametrize(("name", "body"), [case(name, "return", "early") for name in EXERCISES])
 def test_returning_early_does_not_pass(name, body):
     assert with_body(name, body).status is Status.WRONG
+
+
+LARGE = 'r=64, target_modules="all-linear"'
+OURS = 'r=8, target_modules=["q_proj", "v_proj"]'
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("make_trainable", "cause", "whose"),
+    [
+        (
+            EXERCISES["make_trainable"].reference.solved.replace(OURS, LARGE),
+            "too large together",
+            "",
+        ),
+        (EXERCISES["make_trainable"].reference.start, "", "its own"),
+    ],
+    ids=["large adapters", "not attempted"],
+)
+def test_train_is_checked_after_the_learners_own_functions(make_trainable, cause, whose):
+    train = EXERCISES["train"]
+    verdict = verdict_on(train, f"{make_trainable}\n{train.reference.solved}")
+    assert (verdict.passed, verdict.cause) == (not cause, cause)
+    assert whose in verdict.explanation
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        pytest.param(name, cause, marks=pytest.mark.slow)
+        for name, cause in [
+            ("train", "another accumulation"),
+            ("evaluate", "the least likely token"),
+        ]
+    ],
+)
+def test_the_tiny_model_shows_what_the_real_size_cannot(name, cause):
+    exercise = EXERCISES[name]
+    mistake = next(each for each in exercise.mistakes if each.cause == cause)
+    tiny = Trials(exercise.cases().small[1:], [])
+    observation = observe(exercise.defined_by(mistake.source(exercise.reference)), tiny, 60)
+    assert judge(exercise, tiny, observation).cause == cause
 
 
 def test_a_full_card_shows_the_request_that_failed():
