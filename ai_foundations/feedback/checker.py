@@ -30,11 +30,11 @@ class NotPassed(AssertionError):
         return wrapped(str(self), _TRACEBACK_WIDTH).splitlines()
 
 
-class CheckStopped(KeyboardInterrupt):
+class StoppedByLearner(KeyboardInterrupt):
     """Stop was pressed. A notebook shows one line for it, and runs no further cell."""
 
     def _render_traceback_(self) -> list[str]:
-        return ["You stopped the check, so it has no result. Run this cell to check again."]
+        return [str(self)]
 
 
 class Checker:
@@ -50,7 +50,10 @@ class Checker:
         self._runs = CellRuns.of_this_kernel()
         if shell := notebook_shell():
             tracebacks.load_ipython_extension(shell)
-        cell_gpu.prepare(lab)
+        try:
+            cell_gpu.prepare(lab)
+        except KeyboardInterrupt:
+            raise StoppedByLearner("You stopped the set-up. Run this cell again.") from None
 
     def __repr__(self) -> str:
         return f"<Feedback for lab {self._lab.number}: {self._lab.title}>"
@@ -230,7 +233,7 @@ def _checking(exercise: Exercise) -> Iterator[None]:
                 stack.enter_context(as_imported())
             yield
     except KeyboardInterrupt:
-        raise CheckStopped from None
+        raise StoppedByLearner("You stopped the check. Run this cell to check again.") from None
 
 
 def _raise_unless_passed(verdict: Verdict) -> None:

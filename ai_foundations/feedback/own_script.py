@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ai_foundations.display.output import say
 from ai_foundations.utils.files import write_atomically
 from ai_foundations.utils.interpreter import parse_python
+from ai_foundations.utils.tracebacks import FOLDED
 
 _HEADER = "# The lab rewrites this file from your answers, until you edit it. Checksum: {}\n"
 _IMPORTS = ast.Import | ast.ImportFrom
@@ -81,7 +82,8 @@ def script_of(cells: Sequence[str], ending: str) -> str:
     last = list(_statements(ending))
     names = {name for each in last for name in each.reads_now | each.reads_later}
     names -= {name for each in last for name in each.binds}
-    needed = _needed([each for cell in cells for each in _statements(cell)], names)
+    own = (cell for cell in cells if not cell.startswith(FOLDED))
+    needed = _needed([each for cell in own for each in _statements(cell)], names)
     imports = dict.fromkeys(each.text for each in needed if isinstance(each.node, _IMPORTS))
     text = "\n".join(imports) + "\n\n"
     for each in (each for each in needed if not isinstance(each.node, _IMPORTS)):

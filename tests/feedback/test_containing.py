@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from textwrap import indent
 
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from ai_foundations import load_lab
 from ai_foundations.course import find_lab
 from ai_foundations.feedback import observe
-from ai_foundations.feedback.checker import CheckStopped
+from ai_foundations.feedback.checker import StoppedByLearner
 from ai_foundations.feedback.observing import guards
 from ai_foundations.feedback.observing.stopping import OutOfTime, safe_to_stop, time_limit
 from ai_foundations.feedback.observing.unseen_loops import may_loop_unseen
@@ -179,11 +180,11 @@ def test_a_check_does_not_see_what_a_cell_did_to_pytorch_and_the_cell_keeps_it(l
 
 @needs_torch
 def test_the_environment_and_the_folder_are_put_back(tmp_path):
-    before = dict(os.environ), os.getcwd()
+    before = dict(os.environ), Path.cwd()
     with guards.contained(5):
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
         os.chdir(tmp_path)
-    assert (dict(os.environ), os.getcwd()) == before
+    assert (dict(os.environ), Path.cwd()) == before
 
 
 @needs_torch
@@ -212,7 +213,7 @@ def test_a_check_that_is_stopped_at_any_moment_spoils_no_later_one(lab):
     total = calls
     for share in range(1, 13):
         calls, stop_at = 0, total * share // 14
-        with pytest.raises(CheckStopped):
+        with pytest.raises(StoppedByLearner):
             check()
         assert state_of_torch() == before
     assert right_answer_passes(lab)

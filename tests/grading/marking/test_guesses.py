@@ -87,10 +87,10 @@ def test_a_loop_over_plans_is_a_search(tmp_path):
 def test_an_answer_that_asks_whether_there_is_a_gpu_has_its_point(tmp_path):
     body = "\n".join(
         [
+            "ONE = torch.ones(1, device=device)",
+            "@torch.autocast(device_type=device.type, dtype=torch.bfloat16)",
             "def mixed_backward(model, tokens, targets):",
-            "    with torch.autocast(device_type=device.type, dtype=torch.bfloat16):",
-            "        loss = token_loss(model(tokens), targets)",
-            "    loss.backward()",
+            "    (ONE * token_loss(model(tokens), targets)).backward()",
         ]
     )
     usual = 'device = torch.device("cuda" if torch.cuda.is_available() else "cpu")'
