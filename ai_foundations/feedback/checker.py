@@ -217,7 +217,7 @@ class Checker:
         code = getattr(answer, "__code__", answer)
         for later in self._followers(exercise):
             self._passed.pop(later, None)
-            if later in self._verdicts and self._code_checked.get(exercise.name, code) != code:
+            if later in self._verdicts and self._code_checked.get(exercise.name) != code:
                 self._verdicts[later] = NotRun(later, Status.ERROR, "not run")
         self._code_checked[exercise.name] = code
 

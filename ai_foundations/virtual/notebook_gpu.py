@@ -1,17 +1,16 @@
 """The GPU that a learner's own cells see. A tensor stays on it from one cell to the next."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 from ai_foundations.gpu.gpus import find_gpu
 from ai_foundations.virtual import background
 from ai_foundations.virtual.ledger import GpuLedger
 
+_NEGLIGIBLE_BYTES = 2**14  # such as a table of constants
 
-@cache
-def _ledger(card: str) -> GpuLedger:
-    return GpuLedger(find_gpu(card))
+_ledgers: dict[str, GpuLedger] = {}  # by card
 
 
 @contextmanager
@@ -36,8 +35,18 @@ def opened(card: str, values: bool = True) -> Iterator[None]:
     """Runs the block on that GPU. A check or a `virtual_gpu` inside it gets a GPU of its own."""
     from ai_foundations.virtual import torch_state
 
+    if card not in _ledgers:
+        _ledgers[card] = GpuLedger(find_gpu(card))
     with (
-        background.kept_open(partial(_session, _ledger(card), values)),
+        background.kept_open(partial(_session, _ledgers[card], values)),
         torch_state.inference_modes_closed(),
     ):
         yield
+
+
+def tensors_counted() -> AbstractContextManager[object]:
+    """Inside a check's GPU: a large tensor from a cell takes room there too, once it is used."""
+    from ai_foundations.virtual.torch_state import Borrowing
+
+    full = [ledger for ledger in _ledgers.values() if ledger.tensor_bytes > _NEGLIGIBLE_BYTES]
+    return Borrowing(full, _NEGLIGIBLE_BYTES) if full else nullcontext()

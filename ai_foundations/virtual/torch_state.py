@@ -19,7 +19,9 @@ from torch.overrides import TorchFunctionMode
 
 from ai_foundations.virtual import background
 from ai_foundations.virtual import torch_internals as internals
+from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.source import is_users
+from ai_foundations.virtual.storage import tag_of, tensors_in
 
 # The modules whose functions, and whose classes' methods, are put back if code replaces them.
 _WATCHED = (
@@ -229,6 +231,24 @@ class _ChosenDevice(TorchFunctionMode):
                 caller = caller.f_back
             if caller and is_users(caller.f_code.co_filename):
                 kwargs = {**kwargs, "device": _chosen_device[0]}
+        return func(*args, **kwargs)
+
+
+class Borrowing(TorchFunctionMode):
+    """Takes room on the open GPU for each large tensor of `ledgers` that the code uses."""
+
+    def __init__(self, ledgers: list[GpuLedger], least_bytes: int) -> None:
+        super().__init__()
+        self._ledgers, self._least_bytes = ledgers, least_bytes
+        self._room: dict[object, torch.Tensor] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        for tensor in tensors_in([*args, *kwargs.values()]):
+            if (tag := tag_of(tensor)).ledger in self._ledgers and tag not in self._room:
+                size = tensor.untyped_storage().nbytes()
+                size = size if size > self._least_bytes else 0
+                self._room[tag] = torch.empty(size, dtype=torch.uint8, device="cuda")
         return func(*args, **kwargs)
 
 

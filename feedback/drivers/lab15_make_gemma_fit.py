@@ -79,7 +79,6 @@ class Reading:
         self.cached = int(caches[0].get_seq_length()) if caches else 0
         if (positions := kwargs.get("position_ids")) is not None:
             self.trial.sign("wrong positions", self.cached and positions.flatten()[0] == 0)
-        self.trial.sign("fp32", decoder.layers[0].mlp.up_proj.weight.dtype == torch.float32)
         half = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.half
         self.trial.sign("fp16", half or any(w.dtype == torch.half for w in decoder.parameters()))
         self.trial.sign("graph", torch.is_grad_enabled())
@@ -178,8 +177,8 @@ def make_trainable(answer, trial, length):
     trial.sign("few numbers", count < 10**6)
     trial.sign("layers left out", sum(map(bool, map(trained, layers))) < LAYERS)
     trial.sign("not updated", any(id(weight) not in updated for weight in trained(layers)))
-    rates = [group.get("lr") for group in optimizer.param_groups if group["params"]]
-    trial.sign("bad rate", any(rate is not None and not 0 < rate <= 1 for rate in rates[-1:]))
+    rates = [group["lr"] for group in optimizer.param_groups if group.get("lr") is not None]
+    trial.sign("bad rate", rates and not 0 < max(rates) <= 1)
     if not count:
         return trial.sign("nothing trains")
     trial.require(model.device.type == "cuda", "Leave the model on the GPU.")
@@ -196,10 +195,8 @@ def our_adapters(model):
 
 def after_one_update(earlier):
     """The learner's model and optimizer. From a run's second step on, its state is on the GPU."""
-    model, optimizer = earlier.get("make_trainable", our_adapters)(
-        earlier.get("load_gemma", gemma)()
-    )
-    for weight in trained(model.get_decoder().layers):
+    model, optimizer = earlier["make_trainable"](earlier["load_gemma"]())
+    for weight in [*trained(model.get_decoder()), *trained(model.get_output_embeddings())]:
         weight.grad = torch.zeros_like(weight)
     optimizer.step()
     model.zero_grad()

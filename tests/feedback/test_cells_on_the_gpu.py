@@ -31,6 +31,13 @@ CELLS = {
     "        loss = token_loss(model(tokens), targets)\n"
     "    (loss + torch.zeros(1) * ONE).sum().backward()",
     "check of default device": CHECK,
+    "large tensor": f"BIG = torch.ones(2**24, device=device)\n{HEAD}"
+    "    with torch.autocast('cuda', dtype=torch.bfloat16):\n"
+    "        loss = token_loss(model(tokens), targets)\n"
+    "    (loss * BIG[0]).backward()\nfeedback.check(mixed_backward)",
+    "kept function": "from torch.cuda import memory_allocated",
+    "in another gpu": "with virtual_gpu('T4'):\n    x = torch.ones(256, device='cuda')\n"
+    "    print(memory_allocated())",
     "stopped": f"import signal\n{HEAD}    signal.raise_signal(signal.SIGINT)\n"
     "feedback.check(mixed_backward)",
     "part one": "feedback = load_lab(1)",
@@ -69,6 +76,14 @@ def test_the_cells_gpu_steps_aside_for_another_and_comes_back(shown):
 
 def test_a_cell_keeps_the_settings_of_an_earlier_one(shown):
     assert shown["default device"] == "cuda:0 torch.float64"
+
+
+def test_a_large_tensor_from_a_cell_counts_against_the_budget(shown):
+    assert "over the budget" in shown["large tensor"]
+
+
+def test_a_function_imported_in_one_cell_works_on_any_later_gpu(shown):
+    assert shown["in another gpu"] == "2048"  # 256 values, in the float64 that a cell chose
 
 
 def test_a_stopped_check_prints_one_line(shown):

@@ -23,6 +23,7 @@ from typing import NoReturn
 from ai_foundations.display.output import notebook_shell
 from ai_foundations.feedback.observing.stopping import OutOfTime as OutOfTime
 from ai_foundations.feedback.observing.stopping import time_limit as time_limit
+from ai_foundations.virtual import notebook_gpu
 
 _KEPT_CHARACTERS = 200
 _SPARE_RAM_BYTES = 2**30
@@ -141,6 +142,7 @@ def contained(seconds: float) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_restore_environment, dict(os.environ))
         stack.callback(os.chdir, Path.cwd())
+        stack.enter_context(notebook_gpu.tensors_counted())
         stack.enter_context(changes_undone())
         stack.enter_context(memory_limit())
         stack.enter_context(time_limit(seconds))

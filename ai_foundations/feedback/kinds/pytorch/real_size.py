@@ -67,7 +67,8 @@ class _Stages(Trials):
 
     def _earlier_answers(self, answer: Any) -> dict[str, Any]:
         names = function.__globals__ if (function := own_function(answer)) else {}
-        return {name: names[name] for name in self.follows if callable(names.get(name))}
+        earlier = {name: names.get(name) for name in self.follows}
+        return earlier if all(map(callable, earlier.values())) else {}
 
     def _is_right(self, observation: Observation) -> bool:
         if observation.code is None or observation.crash:
@@ -161,7 +162,7 @@ class RealSizeExercise(Exercise):
         if TOGETHER in first.signs:
             note += f", after your {self._earlier}"
         elif self.follows:
-            note += f". The check used its own {self._earlier}, since yours are not ready"
+            note += f". The check could not use your {self._earlier}, and used its own"
         return verdict(Status.RIGHT, explanation=f"{note}.")
 
     @property
