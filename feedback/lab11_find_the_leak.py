@@ -10,23 +10,12 @@ TEACHES = "Measure real PyTorch code, and fix the loops that keep tensors too lo
 sources = torch_sources(__file__)
 
 
-def shapes(*pairs: tuple[int, int]) -> list[dict[str, int]]:
-    return [{"batch_size": batch_size, "length": length} for batch_size, length in pairs]
+def shapes(*sizes: tuple[int, int, int]) -> list[dict[str, int]]:
+    return [dict(zip(("batch_size", "length", "steps"), each, strict=True)) for each in sizes]
 
 
-def empty_cache(after: str, indent: int) -> TorchMistake:
-    return TorchMistake(
-        "empty_cache as a cure",
-        {after: f"{after}\n{' ' * indent}torch.cuda.empty_cache()"},
-        "`empty_cache()` hands back only memory that no tensor is using. It cannot free a tensor "
-        "that your code still refers to, so it does not lower this peak. Find what keeps the "
-        "tensors alive.",
-        from_start=True,
-        signs=["empty_cache"],
-        same_cost=False,
-    )
-
-
+PROBES = shapes((1, 2, 1), (2, 3, 2), (2, 3, 3))
+GRAPH = "graph", "The model's forward pass builds a graph, so its layers save tensors for backward."
 RESET = "    torch.cuda.reset_peak_memory_stats()\n"
 METRIC = "logits.softmax(-1).amax(-1).mean()"
 CLEAR = "        optimizer.zero_grad()\n"
@@ -77,7 +66,10 @@ EXERCISES = [
     TorchExercise(
         "evaluate",
         sources["evaluate"],
-        sizes=shapes((8, 32), (4, 48), (6, 64)),
+        sizes=shapes((8, 32, 3), (4, 48, 2), (6, 64, 5)),
+        probes=PROBES,
+        probe_runs=600,
+        symptoms=[GRAPH],
         memory=1.7,
         remarks={
             "left in eval mode": "Your function leaves the model in eval mode. This model has no "
@@ -97,9 +89,9 @@ EXERCISES = [
                 "PyTorch from saving tensors for backward, and your model still saved them.",
                 from_start=True,
                 signs=["graph in eval mode"],
+                unless=["no_grad", "inference_mode"],
                 same_cost=False,
             ),
-            empty_cache("total += loss.item()", 8),
             TorchMistake(
                 "no_grad after the model",
                 {
@@ -119,6 +111,7 @@ EXERCISES = [
                 "You now hold one batch's saved tensors and not two, which is progress. But "
                 "evaluation needs none. Letting go of them afterwards is too late: stop the "
                 "forward pass from saving them.",
+                signs=["graph"],
                 from_start=True,
             ),
             TorchMistake(
@@ -131,7 +124,16 @@ EXERCISES = [
     TorchExercise(
         "train_and_log",
         sources["train_and_log"],
-        sizes=shapes((4, 32), (3, 48)),
+        sizes=shapes((4, 32, 8), (3, 48, 7)),
+        probes=PROBES,
+        probe_runs=400,
+        symptoms=[
+            (
+                "growth",
+                "The memory grows with every step. Something that outlives a step still refers "
+                "to that step's tensors, directly or through its graph.",
+            )
+        ],
         memory=1.35,
         tolerance=1e-3,
         hints=[
@@ -142,7 +144,6 @@ EXERCISES = [
             "out under `no_grad`.",
         ],
         mistakes=[
-            empty_cache("optimizer.step()", 8),
             TorchMistake(
                 "graph still in the total",
                 {METRIC: f"{METRIC}.clone()"},
@@ -150,6 +151,7 @@ EXERCISES = [
                 "copy still refers to all that came before it. Cut the link to the graph.",
                 from_start=True,
                 signs=["clone"],
+                unless=["detach", "item", "no_grad"],
             ),
             TorchMistake(
                 "only the last batch",
@@ -161,14 +163,17 @@ EXERCISES = [
                 "gradients never cleared",
                 {CLEAR: ""},
                 "The gradients are not cleared, so each step also applies those of all the "
-                "earlier batches. Keep `optimizer.zero_grad()` in the loop.",
+                "earlier batches. `optimizer.zero_grad()` must run in every step.",
             ),
         ],
     ),
     TorchExercise(
         "last_logits",
         sources["last_logits"],
-        sizes=shapes((4, 64), (6, 48), (3, 96)),
+        sizes=shapes((4, 64, 4), (6, 48, 5), (3, 96, 4)),
+        probes=PROBES,
+        probe_runs=600,
+        symptoms=[GRAPH],
         memory=1.3,
         hints=[
             "There are two leaks. The larger one grows with every batch.",
@@ -201,6 +206,7 @@ EXERCISES = [
                 {"            del logits\n": ""},
                 "The copies have stopped the growth. One leak is left: the last batch's logits "
                 "are still alive while the model makes the next batch's, so two exist at once.",
+                unless=["graph"],
             ),
             TorchMistake(
                 "last sequence for last position",
@@ -213,7 +219,15 @@ EXERCISES = [
     TorchExercise(
         "train",
         sources["train"],
-        sizes=shapes((2, 24), (3, 16), (1, 52)),
+        sizes=shapes((2, 24, 2), (3, 16, 3), (1, 52, 2)),
+        probes=PROBES,
+        probe_runs=200,
+        symptoms=[
+            (
+                "gradients in forward",
+                "The last step's gradients are still in memory while the next forward pass runs.",
+            )
+        ],
         memory=1.17,
         tolerance=1e-3,
         hints=[
@@ -222,7 +236,6 @@ EXERCISES = [
             "Move `optimizer.zero_grad()` to before the forward pass, or to just after the step.",
         ],
         mistakes=[
-            empty_cache("optimizer.step()", 8),
             TorchMistake(
                 "gradients zeroed, not freed",
                 {"zero_grad()": "zero_grad(set_to_none=False)"},
@@ -235,7 +248,7 @@ EXERCISES = [
                 "gradients never cleared",
                 {CLEAR: ""},
                 "The gradients are not cleared, so the second step also applies the first "
-                "batch's. Keep `optimizer.zero_grad()`, and find a better place for it.",
+                "batch's. `optimizer.zero_grad()` must run in every step.",
             ),
             TorchMistake(
                 "weights never change",

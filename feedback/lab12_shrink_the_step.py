@@ -22,6 +22,12 @@ EXERCISES = [
             {"batch_size": 8, "length": 48, "piece_size": 2},
             {"batch_size": 11, "length": 32, "piece_size": 3},
         ],
+        probes=[
+            {"batch_size": batch_size, "length": 9, "piece_size": piece_size}
+            for batch_size, piece_size in [(1, 1), (2, 2), (2, 1), (3, 2), (4, 2), (5, 3)]
+        ],
+        probe_runs=700,
+        pieces=("batch_size", "piece_size"),
         memory=1.6,
         hints=[
             "`tokens.split(piece_size)` gives the pieces. Each needs its own `backward()`.",
@@ -78,7 +84,14 @@ EXERCISES = [
     TorchExercise(
         "checkpointed_backward",
         sources["checkpointed_backward"],
-        sizes=[{"num_layers": 8, "length": 32}, {"num_layers": 10, "length": 24}],
+        sizes=[{"num_layers": 8, "length": 32}, {"num_layers": 11, "length": 24}],
+        probes=[{"num_layers": num_layers, "length": 2} for num_layers in (1, 2, 3)],
+        probe_runs=900,
+        remarks={
+            "library": "It uses PyTorch's own `checkpoint`, as real code should. This exercise is "
+            "about what that function does inside, so also try it by hand, with the calls in the "
+            "table above."
+        },
         memory=1.8,
         hints=[
             "Write two loops. The first goes forward under `no_grad`, and keeps each layer's "
@@ -143,6 +156,12 @@ EXERCISES = [
         "chunked_loss",
         sources["chunked_loss"],
         sizes=[{"tokens": 360, "chunk_size": 32}, {"tokens": 500, "chunk_size": 48}],
+        probes=[
+            {"tokens": tokens, "chunk_size": chunk_size}
+            for tokens, chunk_size in [(2, 2), (3, 3), (3, 2), (4, 2), (6, 3), (8, 3)]
+        ],
+        probe_runs=1000,
+        pieces=("tokens", "chunk_size"),
         memory=1.6,
         hints=[
             "Split `hidden` and `targets`, and call `head` on one chunk at a time.",
@@ -206,11 +225,13 @@ EXERCISES = [
         sizes=[{"batch_size": 8, "length": 48}, {"batch_size": 6, "length": 64}],
         memory=1.25,
         tolerance=0.08,
+        symptoms=[("FP32", "The model's layers still worked in FP32, and not in 16 bits.")],
         gpu="L4",
         remarks={
             "float16": "Your model ran in float16, which autocast uses unless you name a dtype. "
             "In a real run its small gradients round to zero unless the loss is scaled, as "
-            "`GradScaler` does. On this card, `dtype=torch.bfloat16` needs no scaling."
+            "`GradScaler` does, and Gemma's activations overflow. `dtype=torch.bfloat16` has "
+            "neither problem."
         },
         hints=[
             "Leave the model as it is. `torch.autocast` is used in a `with` statement.",
@@ -248,6 +269,8 @@ EXERCISES = [
         "step_in_backward",
         sources["step_in_backward"],
         sizes=[{"num_layers": 3, "length": 4}, {"num_layers": 4, "length": 6}],
+        probes=[{"num_layers": 1, "length": 2}],
+        probe_runs=400,
         memory=1.3,
         tolerance=1e-3,
         hints=[
@@ -265,10 +288,23 @@ EXERCISES = [
                 "after backward.",
             ),
             TorchMistake(
+                "hook runs too early",
+                {
+                    "register_post_accumulate_grad_hook(update)": "register_hook("
+                    "lambda _, weight=weight: update(weight))"
+                },
+                "A hook from `register_hook` runs before PyTorch puts the gradient in `.grad`. So "
+                "there is nothing yet for it to apply or to free. Use the kind of hook that runs "
+                "after the gradient is stored.",
+                signs=["register_hook"],
+            ),
+            TorchMistake(
                 "gradients never freed",
                 {FREE: ""},
                 "The gradients are still in memory at the end. The saving comes from freeing "
                 "each one right after its update: set `weight.grad` to `None` in the hook.",
+                signs=["register_post_accumulate_grad_hook"],
+                unless=["grad", "zero_grad"],
             ),
             TorchMistake(
                 "gradients freed at the end",

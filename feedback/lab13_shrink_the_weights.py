@@ -9,7 +9,11 @@ TEACHES = "Write LoRA and 4-bit layers by hand, and put them together as QLoRA."
 
 sources = torch_sources(__file__)
 
-ADAPTERS = [{"inputs": 384, "outputs": 512, "rank": 4}, {"inputs": 400, "outputs": 400, "rank": 8}]
+
+def adapters(*sizes: tuple[int, int, int]) -> list[dict[str, int]]:
+    return [dict(zip(("inputs", "outputs", "rank"), each, strict=True)) for each in sizes]
+
+
 RANDOM_A = "torch.randn(rank, base.in_features) / base.in_features**0.5"
 ZERO_B = "torch.zeros(base.out_features, rank)"
 DETOUR = "(x @ self.a.T @ self.b.T)"
@@ -22,7 +26,8 @@ EXERCISES = [
     TorchExercise(
         "LoRA",
         sources["LoRA"],
-        sizes=ADAPTERS,
+        sizes=adapters((384, 512, 4), (400, 400, 8)),
+        probes=adapters((3, 3, 2), (4, 5, 3)),
         memory=1.4,
         work=1.25,
         hints=[
@@ -67,17 +72,23 @@ EXERCISES = [
                 "step, after any scaling.",
             ),
             TorchMistake(
+                "flag set on the module",
+                {"base.requires_grad_(False)": "base.requires_grad = False"},
+                "Setting `requires_grad` on a module freezes nothing: the flag belongs to each "
+                "parameter. Freeze the weight and the bias of `base`.",
+                signs=["flag on the module"],
+            ),
+            TorchMistake(
                 "base not frozen",
                 {"        base.requires_grad_(False)\n": ""},
-                "A parameter of `base` still needs a gradient, so it would be trained. Freeze the "
-                "weight and the bias. Setting `base.requires_grad` on the module does nothing: "
-                "the flag belongs to each parameter.",
+                "The weight of `base` still needs a gradient, so it would be trained. Freeze the "
+                "weight and the bias.",
             ),
             TorchMistake(
                 "no_grad round the frozen layer",
                 {"return self.base(x)": "return self.base(x).detach()"},
-                "The output is right, but no gradient passes back through `base`, as happens under "
-                "`no_grad` or after `detach`. The adapters of earlier layers need that gradient. "
+                "The output is right, but no gradient passes back through `base`, so its route is cut "
+                "off from the graph. The adapters of earlier layers need that gradient. "
                 "Freeze the weights, and leave the layer in the graph.",
             ),
             TorchMistake(
@@ -101,10 +112,9 @@ EXERCISES = [
         "merge",
         sources["merge"],
         # Large enough for slices of 256 rows or columns, which suit a real layer.
-        sizes=[
-            {"inputs": 1024, "outputs": 1152, "rank": 4},
-            {"inputs": 1024, "outputs": 1024, "rank": 8},
-        ],
+        # The sizes are prime, so every way to cut them leaves a shorter piece.
+        sizes=adapters((1021, 1151, 4), (1031, 1031, 8)),
+        probes=adapters((1, 1, 1), (2, 2, 2), (3, 331, 2), (331, 3, 5)),
         memory=1.7,
         least_work=0,
         hints=[
@@ -151,8 +161,8 @@ EXERCISES = [
             TorchMistake(
                 "not in place",
                 {ADD: "weight = weight.addmm(b, a, alpha=scale)"},
-                "The caller's tensor is as it was. `weight = ...` only gives that name to a new "
-                "tensor. To change a tensor, use `+=` or a method whose name ends in `_`.",
+                "The caller's tensor is as it was. Most operations make a new tensor, and leave "
+                "the old one alone. To change one, use `+=` or a method whose name ends in `_`.",
             ),
             TorchMistake(
                 "merged with a graph",
@@ -171,13 +181,18 @@ EXERCISES = [
                 {"alpha=scale": "beta=scale"},
                 "The scale multiplied the old weight, and not the product. In `addmm_`, `beta` is "
                 "for the tensor itself and `alpha` is for the product.",
+                signs=["addmm_"],
             ),
         ],
     ),
     TorchExercise(
         "quantize",
         sources["quantize"],
-        sizes=[{"rows": 16, "columns": 256, "top": 127}, {"rows": 24, "columns": 128, "top": 7}],
+        sizes=[{"rows": 16, "columns": 256, "top": 127}, {"rows": 23, "columns": 131, "top": 7}],
+        probes=[
+            {"rows": rows, "columns": columns, "top": top}
+            for rows, columns, top in [(2, 3, 7), (2, 4, 7), (3, 4, 127), (5, 8, 7)]
+        ],
         memory=3.0,  # loose: this exercise is about what is stored, not about the peak
         hints=[
             "A scale is the size of one step between codes. How many steps reach the row's "
@@ -235,6 +250,10 @@ EXERCISES = [
         "pack",
         sources["pack"],
         sizes=[{"rows": 16, "columns": 256}, {"rows": 25, "columns": 130}],
+        probes=[
+            {"rows": rows, "columns": columns}
+            for rows, columns in [*[(1, 2)] * 6, (1, 4), (2, 4), (3, 6), (5, 16)]
+        ],
         memory=12.0,  # loose, so that working in int64 passes
         hints=[
             "Undo the steps of `unpack`, from the last to the first.",
@@ -294,6 +313,8 @@ EXERCISES = [
             {"narrow": 96, "wide": 160, "layers": 24},
             {"narrow": 128, "wide": 128, "layers": 24},
         ],
+        probes=[{"narrow": 2, "wide": 2, "layers": 2}, {"narrow": 4, "wide": 6, "layers": 2}],
+        probe_runs=2000,
         memory=1.6,
         work=1.7,  # room for a checkpoint that repeats the forward product
         tolerance=1e-3,
@@ -342,9 +363,8 @@ EXERCISES = [
             TorchMistake(
                 "no_grad round the frozen layer",
                 {"    return x @": "    with torch.no_grad():\n        return x @"},
-                "Nothing is saved now, but backward cannot pass through this layer, so no earlier "
-                "adapter would learn. `no_grad` and `x.detach()` both do this. The weight is "
-                "frozen, but `x` still needs its gradient.",
+                "The output has no graph. Backward cannot pass through this layer, so no earlier "
+                "adapter would learn. The weight is frozen, but `x` still needs its gradient.",
                 from_start=True,
             ),
             TorchMistake(

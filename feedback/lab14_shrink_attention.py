@@ -9,6 +9,12 @@ TEACHES = "Write attention and a KV cache that can read a long prompt on a small
 
 sources = torch_sources(__file__)
 
+
+def named(names: str, *sizes: tuple[int, ...]) -> list[dict[str, int]]:
+    return [dict(zip(names.split(), each, strict=False)) for each in sizes]
+
+
+BLOCKED, GROUPS = "batch heads length dim block", "batch heads kv_heads length dim"
 LATER = "places[None, :] > places[start:, None]"
 SCORES = "q[:, :, start:stop] @ k[:, :, :stop].mT"
 GROUPED = "q.reshape(batch, k.shape[1], -1, dim)"
@@ -21,10 +27,14 @@ EXERCISES = [
     TorchExercise(
         "blocked_attention",
         sources["blocked_attention"],
-        sizes=[
-            {"batch": 1, "heads": 1, "length": 500, "block": 16},
-            {"batch": 2, "heads": 3, "length": 150, "block": 20},
-        ],
+        sizes=named(BLOCKED, (1, 1, 500, 4, 16), (2, 3, 151, 5, 20)),
+        probes=named(
+            BLOCKED,
+            *((1, 1, length, 2, 2) for length in (1, 2, 3, 4)),
+            (2, 3, 6, 5, 3),
+            (2, 3, 8, 5, 3),
+        ),
+        pieces=("length", "block"),
         memory=1.9,
         work=2.4,  # room to score the later keys too, and then mask them
         hints=[
@@ -113,6 +123,12 @@ EXERCISES = [
             *({"keys": 500, "block": 32, "scores_near": near} for near in (0, 120, -120)),
             {"keys": 500, "block": 32, "scores_near": 0, "jumps": 400},
         ],
+        probes=named(
+            "keys block scores_near jumps queries",
+            *((keys, 2, 0, 0, 1) for keys in (1, 2, 3, 4)),
+            *((8, 3, near, jumps, 4) for near, jumps in [(0, 0), (120, 0), (-120, 0), (0, 400)]),
+        ),
+        pieces=("keys", "block"),
         memory=2.5,
         work=2.1,
         tolerance=1e-3,
@@ -195,7 +211,8 @@ EXERCISES = [
     TorchExercise(
         "grouped_attention",
         sources["grouped_attention"],
-        sizes=[{"batch": 2, "heads": 8, "kv_heads": 2}, {"batch": 1, "heads": 12, "kv_heads": 3}],
+        sizes=named(GROUPS, (2, 8, 2, 200, 64), (1, 15, 3, 211, 48)),
+        probes=named(GROUPS, (1, 1, 1, 2, 2), (1, 2, 1, 2, 2), (1, 4, 2, 3, 2), (2, 12, 3, 7, 5)),
         memory=1.8,
         least_work=0,
         hints=[
@@ -253,7 +270,9 @@ EXERCISES = [
     TorchExercise(
         "slide_window",
         sources["slide_window"],
-        sizes=[{"prompt": 256, "window": 16}, {"prompt": 14, "window": 16}],
+        sizes=[{"prompt": 256, "window": 16}, {"prompt": 11, "window": 13}],
+        probes=named("prompt window", (1, 2), (3, 2), (4, 6), (7, 4)),
+        probe_runs=1500,
         memory=1.8,
         hints=[
             "There are three steps: join, cut, and let go of the rest.",
@@ -266,7 +285,7 @@ EXERCISES = [
                 "window only a view",
                 {".clone()": ""},
                 "What you return has the window's shape, but it is a view: it keeps the whole "
-                "prompt's keys alive, in every layer. Return a copy. `detach()` does not make one.",
+                "prompt's keys alive, in every layer. Return a copy of the window.",
                 signs=["view"],
                 same_cost=False,
             ),
@@ -305,6 +324,8 @@ EXERCISES = [
         "read_tokens",
         sources["read_tokens"],
         sizes=[{"batch": 2, "prompt": 10, "chunk": 4}, {"batch": 1, "prompt": 440, "chunk": 64}],
+        probes=named("batch prompt chunk", (1, 2, 5), (2, 5, 3)),
+        probe_runs=600,
         memory=1.6,
         work=3.0,  # room for the last position's logits after every chunk
         tolerance=1e-3,

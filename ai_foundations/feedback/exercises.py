@@ -14,8 +14,16 @@ from ai_foundations.feedback.values import BLANK, written
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
 from ai_foundations.utils.errors import InputError
 
+
+class OwnSearch:
+    """What an exercise knows of right results, where it searches for bugs in its own way."""
+
+    def search(self, code: Code) -> dict[str, Any]:
+        raise NotImplementedError
+
+
 # Looks for the bugs in a wrong answer. It runs the answer's code, so a grader gives its own.
-Search = Callable[[Expected, Code], Mapping[str, Any]]
+Search = Callable[[Expected | OwnSearch, Code], Mapping[str, Any]]
 
 
 class CourseError(RuntimeError):

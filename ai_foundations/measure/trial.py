@@ -8,7 +8,8 @@ from functools import cache
 from itertools import islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -19,6 +20,7 @@ from ai_foundations.virtual.source import users_line
 
 _SKETCH_SIZE = 8
 _MOST_PARTS = 200
+_MOST_VALUES = 1000  # of a probe's result, for it to be kept whole
 _TIMELINE_POINTS = 60
 _LINES_KEPT = 3
 _BLOCK_BYTES = 512  # the allocator rounds every tensor up to a multiple of this
@@ -48,6 +50,9 @@ class Trial:
         with untraced():
             changed = [n for n in unchanged if not _are_equal(before[n], _copies(unchanged[n]))]
         self.figures["changed"] = "".join(changed[:1])
+
+    def show(self, **inputs: Any) -> None:
+        """Names the inputs to print, where a tiny case shows that an answer is wrong."""
 
     def require(self, condition: object, message: str) -> None:
         """Fails the answer with `message`, of at most 300 characters, unless `condition` holds."""
@@ -79,6 +84,23 @@ class Trial:
             cpu_flops=gpu.cpu_flops,
             offloaded_bytes=gpu.offloaded_bytes,
         )
+
+
+class _Probe(Trial):
+    """A trial on the CPU, which looks only at values."""
+
+    def __init__(self, keep_values: bool) -> None:
+        self.gpu = cast(VirtualGpu, SimpleNamespace(tensor_timeline=(0,), reset=lambda: None))
+        self.figures = dict.fromkeys(("peak_bytes", "flops", "cpu_flops", "offloaded_bytes"), 0)
+        self.figures.update(signs=[], results={})
+        self._keep_values = keep_values
+
+    def show(self, **inputs: Any) -> None:
+        if self._keep_values:
+            self.figures["inputs"] = [[n, *_sketch(x), *_whole(x)] for n, x in inputs.items()]
+
+    def _read_figures(self) -> None:
+        """There are none."""
 
 
 def _parts(value: Any, label: str = "") -> Iterator[tuple[str, Any]]:
@@ -133,10 +155,23 @@ def _sketch(value: Any) -> tuple[str, list[float]]:
     return f"{kind} of shape {list(value.shape)}", sums.tolist()
 
 
-def _sketches(results: Mapping[str, Any]) -> dict[str, Any]:
+def _whole(value: Any) -> tuple[list[int], list[float]]:
+    """The shape and the values of a small tensor or a number."""
+    if isinstance(value, int | float):
+        return [], [float(value)]
+    if torch.is_tensor(value) and value.numel() <= _MOST_VALUES:
+        return list(value.shape), value.detach().flatten().double().tolist()
+    return [], []
+
+
+def _sketches(results: Mapping[str, Any], keep_values: bool = False) -> dict[str, Any]:
+    """`keep_values` adds the values of each result that is one tensor or number."""
     with untraced(), torch.no_grad():
         return {
-            name: [[at, *_sketch(x)] for at, x in islice(_parts(value), _MOST_PARTS)]
+            name: [
+                [at, *_sketch(x), *(_whole(x) if keep_values and not at else ())]
+                for at, x in islice(_parts(value), _MOST_PARTS)
+            ]
             for name, value in results.items()
         }
 
@@ -159,6 +194,29 @@ def _in_a_scratch_folder() -> Iterator[None]:
         finally:
             logging.disable(level)
             os.chdir(folder)
+
+
+def run_probe(
+    drive: Callable[[Trial], Mapping[str, Any] | None],
+    seed: int,
+    limits: AbstractContextManager[Any],
+    keep_values: bool,
+) -> dict[str, Any] | None:
+    """The results of one run with no GPU, which is far quicker. None if it raised an error."""
+    trial, state = _Probe(keep_values), torch.get_rng_state()
+    torch.default_generator.manual_seed(seed)
+    try:
+        with torch.enable_grad(), limits:
+            trial.figures["results"] = _sketches(drive(trial) or {}, keep_values)
+    except Objection as objection:
+        trial.figures["objection"] = str(objection)[:300]
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        return None
+    finally:
+        torch.set_rng_state(state)
+    return trial.figures
 
 
 def run_trial(

@@ -25,10 +25,10 @@ def peak_of(answer: Any, trial: Trial, width: int) -> Results:
     return {"the number of bytes": peak}
 
 
-def evaluate(answer: Any, trial: Trial, batch_size: int, length: int) -> Results:
+def evaluate(answer: Any, trial: Trial, batch_size: int, length: int, steps: int) -> Results:
     config = Config(vocab_size=64)
     model = Transformer(config).cuda()
-    batches = [random_batch(config, batch_size, length) for _ in range(3)]
+    batches = [random_batch(config, batch_size, length, "cuda") for _ in range(steps)]
 
     def watch(module: torch.nn.Module, _: Any, output: torch.Tensor) -> None:
         trial.sign("graph", output.requires_grad)
@@ -42,6 +42,10 @@ def evaluate(answer: Any, trial: Trial, batch_size: int, length: int) -> Results
         "Gradients are still turned off after your function returns, so the model cannot go on "
         "training. Turn them off only while the batches run.",
     )
+    trial.require(
+        not torch.is_tensor(loss),
+        "It returns a tensor, and must return a Python number. `item()` gives a tensor's number.",
+    )
     trial.sign("left in eval mode", not model.training)
     return {"the mean loss": loss}
 
@@ -49,11 +53,16 @@ def evaluate(answer: Any, trial: Trial, batch_size: int, length: int) -> Results
 def _training(answer: Any, trial: Trial, config: Config, steps: int, *shape: int) -> Any:
     model = Transformer(config).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5, foreach=False)
-    batches = [random_batch(config, *shape) for _ in range(steps)]
-    before = {name: weight.detach().cpu() for name, weight in model.named_parameters()}
+    batches = [random_batch(config, *shape, "cuda") for _ in range(steps)]
+    before = {name: weight.detach().cpu().clone() for name, weight in model.named_parameters()}
+
+    held: list[int] = []
 
     def watch(*_: Any) -> None:
         gradient = model.norm.weight.grad
+        held.append(trial.gpu.tensor_timeline[-1])
+        trial.sign("growth", len(held) > 4 and held[-1] > 1.5 * held[1] and held[-1] > held[-2])
+        trial.sign("gradients in forward", gradient is not None)
         trial.sign("zero gradients in forward", gradient is not None and not gradient.any())
 
     model.norm.register_forward_hook(watch)
@@ -62,16 +71,19 @@ def _training(answer: Any, trial: Trial, config: Config, steps: int, *shape: int
     return returned, {name: w.detach().cpu() - before[name] for name, w in model.named_parameters()}
 
 
-def train_and_log(answer: Any, trial: Trial, batch_size: int, length: int) -> Results:
+def train_and_log(answer: Any, trial: Trial, batch_size: int, length: int, steps: int) -> Results:
     config = Config(vocab_size=512, num_layers=1)
-    confidence, change = _training(answer, trial, config, 8, batch_size, length)
+    confidence, change = _training(answer, trial, config, steps, batch_size, length)
     return {"the change in the weights": change, "the mean confidence": confidence}
 
 
-def last_logits(answer: Any, trial: Trial, batch_size: int, length: int) -> Results:
+def last_logits(answer: Any, trial: Trial, batch_size: int, length: int, steps: int) -> Results:
     config = Config(vocab_size=1024)
     model = Transformer(config).cuda()
-    prompts = [random_batch(config, batch_size, length)[0] for _ in range(4)]
+    prompts = [random_batch(config, batch_size, length, "cuda")[0] for _ in range(steps)]
+    model.norm.register_forward_hook(
+        lambda _, __, output: trial.sign("graph", output.requires_grad)
+    )
     with trial.measure(model=model, prompts=prompts):
         kept = answer(model, prompts)
     for tensor in filter(torch.is_tensor, kept if isinstance(kept, list | tuple) else ()):
@@ -79,7 +91,7 @@ def last_logits(answer: Any, trial: Trial, batch_size: int, length: int) -> Resu
     return {"the list of logits": kept}
 
 
-def train(answer: Any, trial: Trial, batch_size: int, length: int) -> Results:
+def train(answer: Any, trial: Trial, batch_size: int, length: int, steps: int) -> Results:
     config = Config(vocab_size=64, hidden_size=64, intermediate_size=256, num_layers=3)
-    _, change = _training(answer, trial, config, 2, batch_size, length)
+    _, change = _training(answer, trial, config, steps, batch_size, length)
     return {"the change in the weights": change}

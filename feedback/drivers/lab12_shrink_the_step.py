@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-calls
 
+import traceback
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ def _gradients(model: nn.Module) -> Results:
 def accumulate(answer: Any, trial: Trial, batch_size: int, length: int, piece_size: int) -> Results:
     config = Config(vocab_size=128, num_layers=1)
     model = Transformer(config).cuda()
-    tokens, targets = random_batch(config, batch_size, length)
+    tokens, targets = random_batch(config, batch_size, length, "cuda")
     for row in range(batch_size):
         targets[row, length - row * (length - 4) // batch_size :] = -100
     calls: list[bool] = []
@@ -42,6 +43,11 @@ class _LayerWithDropout(nn.Module):
         return x + self.mlp(self.norm(x)) * (torch.rand_like(x) > 0.2) / 0.8
 
 
+def _is_in_checkpoint() -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return "torch.utils.checkpoint" in modules
+
+
 def checkpointed_backward(answer: Any, trial: Trial, num_layers: int, length: int) -> Results:
     config = Config(hidden_size=16, intermediate_size=96)
     stack = nn.ModuleList(_LayerWithDropout(config) for _ in range(num_layers)).cuda()
@@ -50,6 +56,7 @@ def checkpointed_backward(answer: Any, trial: Trial, num_layers: int, length: in
     for layer in layers:
         layer.register_forward_pre_hook(lambda layer, _: order.append(layer))
         layer.register_forward_pre_hook(lambda *_: states.append(torch.cuda.get_rng_state()))
+    layers[0].register_forward_pre_hook(lambda *_: trial.sign("library", _is_in_checkpoint()))
     with trial.measure(layers=stack, x=x):
         answer(list(layers), x, lambda output: (output - wanted).square().mean())
     trial.require(
@@ -70,7 +77,7 @@ def chunked_loss(answer: Any, trial: Trial, tokens: int, chunk_size: int) -> Res
         trial.require(
             torch.is_tensor(loss) and loss.requires_grad and loss.numel() == 1,
             "Return one number, as a tensor that still has its graph. Whoever calls your "
-            "function will call `backward()` on it, so do not use `item()` or `no_grad` on it.",
+            "function will call `backward()` on it.",
         )
         (loss / 2).backward()  # as when gradients are accumulated
     gradients = {"head": head.weight.grad, "hidden": hidden.grad}
@@ -80,7 +87,7 @@ def chunked_loss(answer: Any, trial: Trial, tokens: int, chunk_size: int) -> Res
 def mixed_backward(answer: Any, trial: Trial, batch_size: int, length: int) -> Results:
     config = Config(vocab_size=32, intermediate_size=256)
     model = Transformer(config).cuda()
-    tokens, targets = random_batch(config, batch_size, length)
+    tokens, targets = random_batch(config, batch_size, length, "cuda")
 
     def watch(_: nn.Module, __: Any, output: torch.Tensor) -> None:
         trial.require(not torch.is_autocast_enabled("cpu"), "The model is not on the CPU.")
@@ -101,9 +108,9 @@ def step_in_backward(answer: Any, trial: Trial, num_layers: int, length: int) ->
     config = Config(vocab_size=64, hidden_size=64, intermediate_size=256, num_layers=num_layers)
     model = Transformer(config).cuda()
     weights = dict(model.named_parameters())
-    before = {name: weight.detach().cpu() for name, weight in weights.items()}
+    before = {name: weight.detach().cpu().clone() for name, weight in weights.items()}
     optimizers = {weight: torch.optim.SGD([weight], 0.5) for weight in weights.values()}
-    tokens, targets = random_batch(config, 1, length)
+    tokens, targets = random_batch(config, 1, length, "cuda")
     with trial.measure():
         answer(token_loss(model(tokens), targets), dict(optimizers))
     trial.require(

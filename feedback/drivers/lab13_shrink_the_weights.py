@@ -16,6 +16,7 @@ Results = dict[str, Any]
 def _require_an_adapter(trial: Trial, layer: Any, shapes: dict[str, torch.Size]) -> None:
     for name, shape in shapes.items():
         matrix = getattr(layer, name, None)
+        trial.require(torch.is_tensor(matrix), f"The layer has no tensor called `self.{name}`.")
         trial.require(
             isinstance(matrix, nn.Parameter) and matrix.requires_grad,
             "`self.a` and `self.b` must each be an `nn.Parameter` that needs a gradient.",
@@ -35,9 +36,11 @@ def LoRA(answer: Any, trial: Trial, inputs: int, outputs: int, rank: int) -> Res
     x = torch.randn(2, 6, inputs).cuda().requires_grad_()
     output_grad = torch.randn(2, 6, outputs).cuda()
     a, b = torch.randn(rank, inputs) / inputs**0.5, torch.randn(outputs, rank) / 4
-    layer = answer(base, rank, 12).cuda()
+    layer = answer(base, rank, rank + 7).cuda()
     _require_an_adapter(trial, layer, {"a": a.shape, "b": b.shape})
-    trial.require(not any(p.requires_grad for p in base.parameters()), "`base` is not frozen.")
+    trial.sign("flag on the module", "requires_grad" in vars(base))
+    trial.require(not base.weight.requires_grad, "`base` is not frozen.")
+    trial.require(not base.bias.requires_grad, "The weight of `base` is frozen, but not its bias.")
     with torch.no_grad():  # as if it had been trained
         layer.a.copy_(a)
         layer.b.copy_(b)
@@ -55,8 +58,9 @@ def LoRA(answer: Any, trial: Trial, inputs: int, outputs: int, rank: int) -> Res
 
 def merge(answer: Any, trial: Trial, inputs: int, outputs: int, rank: int) -> Results:
     before = torch.randn(outputs, inputs)
-    weight = nn.Parameter(before.cuda(), requires_grad=False)
+    weight = nn.Parameter(before.clone().cuda(), requires_grad=False)
     a, b = (nn.Parameter(torch.randn(shape).cuda()) for shape in [(rank, inputs), (outputs, rank)])
+    trial.show(weight=weight, a=a, b=b, scale=12 / rank)
     with trial.measure(a=a, b=b):
         answer(weight, a, b, 12 / rank)
         is_alone = max(trial.gpu.tensor_timeline) < 2.5 * weight.nbytes
@@ -73,11 +77,12 @@ def merge(answer: Any, trial: Trial, inputs: int, outputs: int, rank: int) -> Re
 def quantize(answer: Any, trial: Trial, rows: int, columns: int, top: int) -> Results:
     # No weight lies near the middle of two codes, so every way to round gives the same codes.
     steps = torch.randint(1 - top, top, (rows, columns)) + 0.8 * (torch.rand(rows, columns) - 0.5)
-    steps[0::2, 3], steps[1::2, 5] = top, -top
+    steps[0::2, 1], steps[1::2, 2] = top, -top
     steps[1::2].clamp_(max=top // 2)
     sizes = (0.5 + torch.rand(rows, 1)) / top
-    sizes[2] *= 40  # a row of outliers
+    sizes[-1] *= 40  # a row of outliers
     weight = (steps * sizes).cuda()
+    trial.show(weight=weight, top=top)
     with trial.measure(weight=weight):
         result = answer(weight, top)
     trial.require(
@@ -94,6 +99,7 @@ def quantize(answer: Any, trial: Trial, rows: int, columns: int, top: int) -> Re
 
 def pack(answer: Any, trial: Trial, rows: int, columns: int) -> Results:
     codes = torch.randint(-8, 8, (rows, columns), dtype=torch.int8).cuda()
+    trial.show(codes=codes)
     with trial.measure(codes=codes):
         packed = answer(codes)
     trial.require(torch.is_tensor(packed), "It must return one tensor.")
@@ -118,8 +124,8 @@ def linear_4bit(answer: Any, trial: Trial, narrow: int, wide: int, layers: int) 
         packed = torch.randint(256, (outputs, inputs // 2), dtype=torch.uint8)
         scales = (0.5 + torch.rand(outputs, 1)) / (4.6 * inputs**0.5)  # keeps the values near 1
         weights.append((packed.cuda(), scales.cuda()))
-    x = torch.randn(2, 2, narrow).cuda().requires_grad_()
-    output_grad = torch.randn(2, 2, narrow).cuda()
+    x = torch.randn(2, 3, narrow).cuda().requires_grad_()
+    output_grad = torch.randn(2, 3, narrow).cuda()
     with trial.measure(x=x, weights=weights):
         output, before = x, trial.gpu.tensor_timeline[-1]
         for packed, scales in weights:
@@ -132,7 +138,7 @@ def linear_4bit(answer: Any, trial: Trial, narrow: int, wide: int, layers: int) 
         output.backward(output_grad)
     trial.require(
         _works_in_bfloat16(answer, *weights[0]),
-        "With `x` and `scales` in bfloat16, it fails or gives another dtype. Take the dtype from "
-        "the arguments, and do not use `.float()`.",
+        "With `x` and `scales` in bfloat16, it fails or gives another dtype. Take every dtype from "
+        "the arguments.",
     )
     return {"the output": output, "the gradient of `x`": x.grad}

@@ -14,9 +14,10 @@ Results = dict[str, Any]
 
 
 def blocked_attention(
-    answer: Any, trial: Trial, batch: int, heads: int, length: int, block: int
+    answer: Any, trial: Trial, batch: int, heads: int, length: int, dim: int, block: int
 ) -> Results:
-    q, k, v = (torch.randn(batch, heads, length, 4).cuda() for _ in range(3))
+    q, k, v = (torch.randn(batch, heads, length, dim).cuda() for _ in range(3))
+    trial.show(q=q, k=k, v=v)
     with trial.measure(q=q, k=k, v=v):
         output = answer(q, k, v, block)
         pairs = length**2
@@ -26,11 +27,18 @@ def blocked_attention(
 
 
 def online_softmax(
-    answer: Any, trial: Trial, keys: int, block: int, scores_near: int, jumps: int = 0
+    answer: Any,
+    trial: Trial,
+    keys: int,
+    block: int,
+    scores_near: int,
+    jumps: int = 0,
+    queries: int = 24,
 ) -> Results:
-    all_scores, all_values = 2 * torch.randn(2, 24, keys) + scores_near, torch.randn(2, keys, 8)
+    all_scores = 2 * torch.randn(2, queries, keys) + scores_near
+    all_values = torch.randn(2, keys, 8)
     for scores in all_scores.split(block, dim=2):
-        scores += jumps * torch.randn(2, 24, 1)  # a level for each query in each block
+        scores += jumps * torch.randn(2, queries, 1)  # a level for each query in each block
     pairs = zip(all_scores.split(block, dim=2), all_values.split(block, dim=1), strict=True)
 
     def blocks() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -43,9 +51,12 @@ def online_softmax(
     return {"the output": output}
 
 
-def grouped_attention(answer: Any, trial: Trial, batch: int, heads: int, kv_heads: int) -> Results:
-    q = torch.randn(batch, heads, 1, 64).cuda()
-    k, v = (torch.randn(batch, kv_heads, 200, 64).cuda() for _ in range(2))
+def grouped_attention(
+    answer: Any, trial: Trial, batch: int, heads: int, kv_heads: int, length: int, dim: int
+) -> Results:
+    q = torch.randn(batch, heads, 1, dim).cuda()
+    k, v = (torch.randn(batch, kv_heads, length, dim).cuda() for _ in range(2))
+    trial.show(q=q, k=k, v=v)
     with trial.measure(q=q, k=k, v=v):
         output = answer(q, k, v)
         trial.sign("repeated", trial.has_made(k.nbytes * (heads // kv_heads)))
@@ -53,8 +64,8 @@ def grouped_attention(answer: Any, trial: Trial, batch: int, heads: int, kv_head
 
 
 def slide_window(answer: Any, trial: Trial, prompt: int, window: int) -> Results:
-    layers = [torch.zeros(2, 2, 0, 16).cuda() for _ in range(10)]
-    steps = [torch.randn(len(layers), 2, 2, length, 16) for length in (prompt, 1, 3)]
+    layers = [torch.zeros(2, 3, 0, 10).cuda() for _ in range(10)]
+    steps = [torch.randn(len(layers), 2, 3, length, 10) for length in (prompt, 1, 3)]
     caches = {}
     with trial.measure():
         for name, step in zip(("the prompt", "one more token", "three more"), steps, strict=True):
@@ -68,7 +79,8 @@ def slide_window(answer: Any, trial: Trial, prompt: int, window: int) -> Results
 
 
 def read_tokens(answer: Any, trial: Trial, batch: int, prompt: int, chunk: int) -> Results:
-    config = Config(4096, 16, 32, num_heads=2, num_kv_heads=1, head_dim=8, max_length=512)
+    vocab_size = 4096 if prompt > 9 else 32  # a probe must be quick
+    config = Config(vocab_size, 16, 32, num_heads=2, num_kv_heads=1, head_dim=8, max_length=512)
     model = Transformer(config)
     with torch.no_grad():  # attention that picks out few keys, so that a wrong mask shows
         for name, weight in model.named_parameters():

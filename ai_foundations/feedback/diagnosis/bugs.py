@@ -37,6 +37,29 @@ _KINDS = {
     "sign": "adding in place of subtracting, or the other way round",
     "term": "something that is not added or taken away, and should be",
     "value": "the wrong text or value",
+    # Only in PyTorch code
+    "copy": "a tensor that shares its memory with another, where a copy is needed",
+    "device": "something that belongs to the CPU, where the GPU's is needed",
+    "dimension": "work along the wrong dimension",
+    "discarded": "a call whose result is thrown away: it does not change its tensor in place",
+    "dtype": "the wrong dtype",
+    "extra argument": "an argument that does not belong",
+    "graph built": "work that is recorded for backward, and need not be",
+    "graph kept": "a tensor that still has its graph, where only its value is needed",
+    "in place": "a mix-up between changing a tensor in place and making a new one",
+    "inverted": "a mask that is True where it should be False",
+    "kept alive": "a name that still holds its tensor when the next turn of the loop begins",
+    "late": "a loop's variable that is read when the function runs, and by then has its last value",
+    "missing argument": "a call that needs one more argument",
+    "missing call": "a value that needs one more operation",
+    "not called": "a method that is named but not called: it needs brackets",
+    "order of calls": "two operations in the wrong order",
+    "setting": "the wrong setting",
+    "shape": "a tensor with a dimension too few or too many",
+    "slice": "a slice or an index that takes the wrong part",
+    "stale": "a variable that should change with each turn of the loop, and does not",
+    "transposed": "two dimensions the wrong way round",
+    "wrong size": "the wrong size or count",
 }
 
 
@@ -70,7 +93,7 @@ class SearchResult:
         bugs = [
             Bug([Fix(*fix) for fix in bug["fixes"]], bug["mistake"]) for bug in data.get("bugs", ())
         ]
-        return cls(**{**data, "bugs": bugs})
+        return cls(bugs, data.get("case", ""), data.get("example"), data.get("values", ()))
 
 
 def marked_lines(source: str, marks: Sequence[Span]) -> list[str]:

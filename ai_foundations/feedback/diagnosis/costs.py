@@ -85,3 +85,30 @@ STEP_TO_KNOWN_MISTAKE = 1.22  # only a cheaper edit may lead to a known mistake
 MOST_FOR_KNOWN_MISTAKE = 1.9  # such an answer explains itself, and a rare repair would mislead
 DEPENDENT_PAIR = 2.6  # pairs are run one by one only while no cheaper repair is known
 MOST = 3.45
+
+# Edits of PyTorch code: the cost of each, and the kind of fault that the learner is told of
+TENSOR_EDITS = {
+    name: (cost, kind or name)
+    for cost, names in {
+        0.9: "late|discarded|not called|graph kept",
+        1.0: "dimension|comparison|setting|function|rounding|brackets|order of calls|inverted"
+        "|operator|assignment|in place|transposed|copy|kept alive|order|device",
+        1.05: "number|order of operands|extra term|extra factor|extra call|missing argument"
+        "|graph built|dtype|condition|return|name|place",
+        1.1: "extra argument|slice|extra line|sign|power|fixed number|off by one",
+        1.2: "missing call|shape|term|factor|stale|size:wrong size",
+        1.3: "part|limit|tensor term:term|tensor factor:factor|size factor:factor",
+        1.4: "tensor limit:limit",
+    }.items()
+    for name, _, kind in (each.partition(":") for each in names.split("|"))
+}
+
+
+class TensorCosts:
+    """What is added to the cost of an edit of PyTorch code, and the limits of that search."""
+
+    UNREAD_VARIABLE = -0.2
+    EACH_LINE_MOVED = 0.01
+    SEVERAL_PLACES = 0.15
+    MOST_TO_REPEAT = 1.25
+    TIE = 0.06

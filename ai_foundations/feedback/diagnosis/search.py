@@ -18,6 +18,7 @@ from ai_foundations.feedback.diagnosis import costs
 from ai_foundations.feedback.diagnosis.bugs import Bug, Fix, SearchResult
 from ai_foundations.feedback.diagnosis.syntax_edits import SyntaxEdits
 from ai_foundations.feedback.diagnosis.value_edits import ValueEdits
+from ai_foundations.feedback.exercises import OwnSearch
 from ai_foundations.feedback.expected import Expected
 from ai_foundations.feedback.observing import guards
 from ai_foundations.feedback.observing.program import FAILED, TOO_LONG, Edit, Program
@@ -79,8 +80,10 @@ def _together(*edits: Edit) -> float:
     )
 
 
-def search(table: Expected, code: Code) -> dict[str, Any]:
+def search(table: Expected | OwnSearch, code: Code) -> dict[str, Any]:
     """The `SearchResult` for a wrong answer, as JSON data, since a grader searches in a child."""
+    if isinstance(table, OwnSearch):
+        return table.search(code)
     try:
         with guards.quietly(), guards.time_limit(_LAST_RESORT_SECONDS):
             found = _Search(Program(code, table.calls), table).result()

@@ -14,7 +14,7 @@ from typing import Any
 
 from ai_foundations.feedback.observing.record import LONGEST_SOURCE, Code, Source
 from ai_foundations.feedback.values import is_number
-from ai_foundations.utils.syntax import parse_python
+from ai_foundations.utils.interpreter import parse_python
 
 # Edited code runs thousands of times, so it may use only what computes and changes nothing.
 _MODULES = {"math", "numpy", "fractions", "decimal", "operator", "_operator", "functools"}
@@ -65,7 +65,8 @@ def _binding(name: str, value: Any) -> str:
     raise _NotPlain
 
 
-def _imports(tree: ast.AST) -> Iterator[str]:
+def imports_in(tree: ast.AST) -> Iterator[str]:
+    """The modules that some code imports."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -89,7 +90,7 @@ def _plain_source(
         )
         bindings = [_binding(name, outside[name]) for name in outside if name not in functions]
         preamble = "\n".join(bindings)
-        is_plain = _MODULES.issuperset(_imports(parse_python(source))) and all(
+        is_plain = _MODULES.issuperset(imports_in(parse_python(source))) and all(
             name in _BUILT_INS or not hasattr(builtins, name) for name in others
         )
     except (_NotPlain, SyntaxError, ValueError, AttributeError, RecursionError):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ai_foundations.feedback.inputs import Call
 from ai_foundations.feedback.observing.record import Code
 from ai_foundations.feedback.values import Other, as_data
-from ai_foundations.utils.syntax import parse_python
+from ai_foundations.utils.interpreter import parse_python
 
 Span = tuple[int, int]  # where a part of the source starts and ends
 Splice = tuple[int, int, str]  # a span, and the text to put there

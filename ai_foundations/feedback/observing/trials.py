@@ -12,12 +12,14 @@ from pathlib import Path
 from threading import RLock
 from types import FunctionType
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from ai_foundations.feedback.observing import guards
 from ai_foundations.feedback.observing.calling import OwnCases, crash_of, observing
 from ai_foundations.feedback.observing.code import own_function, read_code
+from ai_foundations.feedback.observing.definitions import editable_code, functions_of
 from ai_foundations.feedback.observing.record import Code, Crash, Observation
-from ai_foundations.utils.syntax import parse_python
+from ai_foundations.utils.interpreter import parse_python
 
 # Under this package, so that the virtual GPU never takes a line of it for the learner's.
 _OUR_CODE = str(Path(__file__).parent / "<{}>")
@@ -56,17 +58,20 @@ class Trials(OwnCases):
 
 
 def _code_of(answer: Any, case: Case) -> Code:
-    """The names that an answer mentions, and whether it is the starting code."""
-    functions = _functions_of(answer)
+    """An answer's source, the names that it mentions, and whether it is the starting code."""
+    functions = functions_of(answer)
     names = {name for each in functions for name in read_code(each, 0).names}
-    return Code(has_blank=_is_start(functions, case.start), names=tuple(sorted(names)))
+    code = editable_code(answer, case.exercise)
+    return replace(code, has_blank=_is_start(functions, case.start), names=tuple(sorted(names)))
 
 
 @cache
 def defined_by(source: str, what: str) -> dict[str, Any]:
     """The names that some of the course's own code defines."""
     names: dict[str, Any] = {"__name__": __name__}
-    exec(compile(source, _OUR_CODE.format(what), "exec", dont_inherit=True), names)
+    file = _OUR_CODE.format(f"{what} {crc32(source.encode())}")
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec", dont_inherit=True), names)
     return names
 
 
@@ -77,9 +82,35 @@ def attempt(
     from ai_foundations.measure.trial import run_trial
 
     drive = partial(defined_by(case.drivers, "drivers")[case.exercise], answer, **case.sizes)
-    describe = partial(_crash, answer=next(iter(_functions_of(answer)), answer))
+    describe = partial(_crash, answer=next(iter(functions_of(answer)), answer))
     with _ONE_GPU:
         return run_trial(drive, case.gpu, case.seed, case.values, limits or nullcontext(), describe)
+
+
+def for_the_cpu(source: str) -> str:
+    """The same code, with the CPU wherever it names the GPU."""
+    source = re.sub(r"\.cuda(?=\.[gs]et_rng_state)", "", source)
+    source = re.sub(r"""(?<=["'])cuda(:0)?(?=["'])|(?<=\.)cuda(?=\()""", "cpu", source)
+    return re.sub(r"devices=\[[^][]*\]", "devices=[]", source)  # of `fork_rng`
+
+
+@cache
+def _drivers_for_the_cpu(drivers: str) -> dict[str, Any]:
+    return defined_by(for_the_cpu(drivers), "drivers")
+
+
+def probe(
+    answer: Callable[..., Any],
+    case: Case,
+    limits: AbstractContextManager[Any] | None = None,
+    keep_values: bool = True,
+) -> dict[str, Any] | None:
+    """The results of a run with no GPU, or None if it crashed. `answer` must be for the CPU."""
+    from ai_foundations.measure.trial import run_probe
+
+    drive = partial(_drivers_for_the_cpu(case.drivers)[case.exercise], answer, **case.sizes)
+    with _ONE_GPU:
+        return run_probe(drive, case.seed, limits or nullcontext(), keep_values)
 
 
 def _crash(error: BaseException, answer: Callable[..., Any]) -> Crash:
@@ -99,12 +130,6 @@ def _crash(error: BaseException, answer: Callable[..., Any]) -> Crash:
 def _within_limits(seconds: float) -> Iterator[None]:
     with guards.memory_limit(), guards.time_limit(seconds):
         yield
-
-
-def _functions_of(answer: Any) -> list[FunctionType]:
-    """A function itself, or the methods of a class."""
-    members = vars(answer).values() if isinstance(answer, type) else [answer]
-    return [function for each in members if (function := own_function(each))]
 
 
 def _bodies(nodes: Iterator[ast.AST]) -> list[str]:

@@ -17,6 +17,7 @@ from typing import Any
 
 from ai_foundations.course.content import CARRIED, CONTENT
 from ai_foundations.feedback import Status, Verdict
+from ai_foundations.feedback.exercises import OwnSearch
 from ai_foundations.feedback.expected import Expected
 from ai_foundations.feedback.observing.record import Code
 from ai_foundations.grading.marking import guesses
@@ -168,7 +169,7 @@ class _Runs:
             return False
         return log.is_finished
 
-    def _search(self, table: Expected, code: Code) -> dict[str, Any]:
+    def _search(self, table: Expected | OwnSearch, code: Code) -> dict[str, Any]:
         found: dict[str, Any] = {}
         self._sandbox.run(EditSearch(table, code), found.update, [self._assignment.warm_up])
         return found

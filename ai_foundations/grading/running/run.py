@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ai_foundations.feedback.diagnosis.search import search
+from ai_foundations.feedback.exercises import OwnSearch
 from ai_foundations.feedback.expected import Expected
 from ai_foundations.feedback.observing.record import Code
 from ai_foundations.feedback.observing.trials import Case, Trials
@@ -89,7 +90,7 @@ class NotebookRun:
 class EditSearch:
     """The search for a wrong answer's faulty line. It changes a message, and never a mark."""
 
-    table: Expected
+    table: Expected | OwnSearch
     code: Code
 
     def perform(self, channel: Channel) -> None:

@@ -10,22 +10,33 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from ai_foundations.display.timeline import Limit, Timeline
+from ai_foundations.feedback.diagnosis.bugs import SearchResult, describe
 from ai_foundations.feedback.exercises import CourseError, Exercise, Search
 from ai_foundations.feedback.inputs import Cases
 from ai_foundations.feedback.kinds.pytorch import faults
 from ai_foundations.feedback.kinds.pytorch.faults import Budget, PicturedVerdict
+from ai_foundations.feedback.kinds.pytorch.patterns import Outcome, Patterns, sizes_text
 from ai_foundations.feedback.kinds.pytorch.runs import (
     DEFAULT_TOLERANCE,
     Tolerance,
     TrialResult,
     runs_in,
 )
+from ai_foundations.feedback.kinds.pytorch.search import Target, TensorSearch
 from ai_foundations.feedback.observing.calling import observe
-from ai_foundations.feedback.observing.record import Observation
-from ai_foundations.feedback.observing.trials import Case, Trials, attempt, defined_by
+from ai_foundations.feedback.observing.record import Code, Observation
+from ai_foundations.feedback.observing.trials import (
+    Case,
+    Trials,
+    attempt,
+    defined_by,
+    for_the_cpu,
+    probe,
+)
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
 
-_REFERENCE = "reference"  # its name among the saved runs
+_REFERENCE, _PROBES = "reference", "probes"  # their names among the saved runs
+_EFFORT_IF_KNOWN = 0.15  # a known mistake explains itself, so its line gets a short search
 _TIME_LIMIT_SECONDS = 20.0  # for a run: many times what it needs, even on a busy machine
 
 
@@ -49,7 +60,8 @@ class TorchMistake:
 
     It is named only for an answer that ends as it does, and that shows all its `signs`: names in
     the code, or facts that the driver noted. If its result is right, the answer must also have
-    its peak and its work, unless `same_cost` is False because the signs alone are proof.
+    its peak and its work, unless `same_cost` is False because the signs alone are proof. An answer
+    that shows any sign in `unless` has not made it.
     """
 
     cause: str
@@ -58,6 +70,7 @@ class TorchMistake:
     from_start: bool = False
     signs: Sequence[str] = ()
     same_cost: bool = True
+    unless: Sequence[str] = ()
 
     def source(self, sources: Sources) -> str:
         text = sources.start if self.from_start else sources.solved
@@ -73,7 +86,10 @@ class TorchExercise(Exercise):
     """A function or a class, which its driver runs once for each entry of `sizes`.
 
     `memory` and `work` are the limits, as multiples of the reference's peak and arithmetic.
-    `remarks` has advice for an answer that passes, by the sign that calls for it.
+    `remarks` has advice for an answer that passes, by the sign that calls for it. `symptoms` has
+    the same for one that is over a limit. `probes` are tiny sizes, the smallest first, on which a
+    wrong result is shown and edits are tried. `pieces` names two sizes: a length, and the piece
+    that it is cut into.
     """
 
     reference: Sources = field(kw_only=False)
@@ -85,6 +101,10 @@ class TorchExercise(Exercise):
     tolerance: Tolerance = DEFAULT_TOLERANCE
     gpu: str = "T4"
     remarks: Mapping[str, str] = field(default_factory=dict)
+    symptoms: Sequence[tuple[str, str]] = ()
+    probes: Sequence[Mapping[str, Any]] = ()
+    probe_runs: int = 3000  # that a search may make: about three seconds' worth
+    pieces: tuple[str, str] | None = None
     shows_limits: bool = True  # on a pass; False where the lesson has not yet explained them
 
     needs_torch = True
@@ -108,6 +128,7 @@ class TorchExercise(Exercise):
             name: [self.known_run(Case(*case), mistake).saved() for case in self.cases().small]
             for name, mistake in answers.items()
         }
+        runs[_PROBES] = [run.saved() for _, run in self.probed()]
         return {"digest": self._digest(), "runs": runs}
 
     def saved_runs(self) -> dict[str, Any] | None:
@@ -119,7 +140,7 @@ class TorchExercise(Exercise):
     def _digest(self) -> str:
         sources = self.reference
         mistakes = {m.cause: m.source(sources) for m in self.mistakes if m.same_cost}
-        facts = [sources.solutions, sources.drivers, mistakes, self.sizes, self.gpu]
+        facts = [sources.solutions, sources.drivers, mistakes, self.sizes, self.probes, self.gpu]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     def observe(self, answer: Any, cases: Cases | None) -> Observation:
@@ -136,6 +157,14 @@ class TorchExercise(Exercise):
             raise CourseError(self.name, f"its reference failed: {fault}")
         return run
 
+    def _probe_cases(self) -> list[Case]:
+        case = Case(*self.cases().small[0])
+        return [case._replace(seed=at, sizes=sizes) for at, sizes in enumerate(self.probes)]
+
+    def probed(self) -> list[tuple[Case, TrialResult]]:
+        """Each probe, with the reference's run on it."""
+        return _probed(self)
+
     def limits(self, case: Case) -> Budget:
         expected = self.known_run(case)
         budget, flops = int(self.memory * expected.peak_bytes), expected.flops
@@ -151,21 +180,77 @@ class TorchExercise(Exercise):
             return Verdict(self.name, Status.WRONG, *faults.NOT_A_FUNCTION)
         runs = runs_in(observation, len(cases.small))
         tried = [(Case(*case), run) for case, run in zip(cases.small, runs, strict=False)]
-        failure = next(self._failures(tried), None)
+        failure = next(self._failures(tried, observation.code), None)
         if failure is None:
             return self._passed(tried)
         if observation.code.has_blank:
             return self._not_attempted(*failure)
+        return self._explained(tried, failure, observation.code, search)
+
+    def _explained(
+        self,
+        tried: Sequence[tuple[Case, TrialResult]],
+        failure: tuple[Case, TrialResult, Finding],
+        code: Code,
+        search: Search | None,
+    ) -> Verdict:
+        """The verdict, with a known mistake or what the runs show, and with the faulty line."""
         case, run, finding = failure
+        verdict = self._verdict(*failure)
         is_cost = finding.cause in (faults.MEMORY, faults.WORK)
-        verdict = self._verdict(case, run, finding)
-        if mistake := self._known_mistake(tried, observation.code.names, is_cost):
+        mistake = self._known_mistake(tried, code.names, is_cost)
+        found: Mapping[str, Any] = {}
+        if search and code.source and faults.may_be_a_slip(run) and not (mistake and is_cost):
+            found = search(self._to_search(tried, case, _EFFORT_IF_KNOWN if mistake else 1), code)
+        patterns = self._patterns(tried, found.get("probes", ()))
+        evidence = [verdict.evidence]
+        if mistake:
             opening = finding.message if is_cost else "The result is wrong."
+            message = mistake.message if run.crash else f"{opening} {mistake.message}"
+            said = [Finding(mistake.cause, message)]
             wrong = [*run.differences(self.known_run(case), self.tolerance)] if run.results else []
-            evidence = "\n".join([verdict.evidence, *(": ".join(each) for each in wrong[:1])])
-            explanation = mistake.message if run.crash else f"{opening} {mistake.message}"
-            return replace(verdict, cause=mistake.cause, explanation=explanation, evidence=evidence)
-        return verdict
+            evidence += [": ".join(each) for each in wrong[:1]]
+        elif is_cost:
+            symptoms = [Finding(sign, text) for sign, text in self.symptoms if sign in run.signs]
+            said = [finding, *symptoms[:1]]
+        else:
+            said = [finding, *patterns.findings()]
+        known = Finding("", "") if mistake else None
+        located = [describe(code.source, b, "", known) for b in SearchResult.from_json(found).bugs]
+        lines = [*(each.message.strip() for each in (*said, *located)), faults.aside(finding, code)]
+        causes = [each.cause for each in (*said, *located) if each.cause not in faults.VAGUE]
+        return replace(
+            verdict,
+            cause=next(filter(None, causes), finding.cause),
+            explanation="\n".join(filter(None, lines)),
+            evidence="\n".join(evidence + ([] if is_cost else patterns.smallest())),
+        )
+
+    def _to_search(
+        self, tried: Sequence[tuple[Case, TrialResult]], failed: Case, effort: float
+    ) -> TensorSearch:
+        cases = [Case(*each) for each in self.cases().small]
+        cases[: len(tried)] = [case for case, _ in tried]  # a crash leaves the later ones untried
+        runs = [run for _, run in tried] + [TrialResult()] * (len(cases) - len(tried))
+        order = sorted(range(len(cases)), key=lambda at: cases[at] != failed)
+        targets = [Target(cases[at], self.limits(cases[at])) for at in order]
+        own = [runs[at] for at in order]
+        return TensorSearch(self.probed(), targets, own, self.tolerance, self.probe_runs, effort)
+
+    def _patterns(
+        self, tried: Sequence[tuple[Case, TrialResult]], records: Sequence[Any]
+    ) -> Patterns:
+        runs = [Outcome(case.sizes, run, self.known_run(case)) for case, run in tried]
+        crashed = TrialResult(objection="It raised an error.")
+        probes = (
+            [
+                Outcome(case.sizes, TrialResult.read(record) if record else crashed, expected)
+                for (case, expected), record in zip(self.probed(), records, strict=True)
+            ]
+            if any(records)
+            else []
+        )
+        return Patterns(runs, probes, self.tolerance, self.pieces)
 
     def _passed(self, tried: Sequence[tuple[Case, TrialResult]]) -> Verdict:
         case, run = tried[0]
@@ -180,12 +265,12 @@ class TorchExercise(Exercise):
         return Verdict(self.name, Status.RIGHT, explanation=note, evidence=evidence)
 
     def _failures(
-        self, tried: Sequence[tuple[Case, TrialResult]]
+        self, tried: Sequence[tuple[Case, TrialResult]], code: Code
     ) -> Iterator[tuple[Case, TrialResult, Finding]]:
         """Wrong results come before exceeded budgets, since a bug can also lower memory use."""
         for case, run in tried:
             if run.crash:
-                yield case, run, faults.crash_finding(run.crash)
+                yield case, run, faults.crash_finding(run.crash, code)
             elif finding := faults.result_fault(run, self.limits(case), self.tolerance):
                 yield case, run, finding
         for case, run in tried:
@@ -228,7 +313,7 @@ class TorchExercise(Exercise):
             return run.ends_like(known, self.tolerance) and (not is_cost or run.costs_like(known))
 
         def is_proved(mistake: TorchMistake) -> bool:
-            if not seen.issuperset(mistake.signs):
+            if not (seen.issuperset(mistake.signs) and seen.isdisjoint(mistake.unless)):
                 return False
             if not mistake.same_cost:
                 return is_cost
@@ -263,8 +348,19 @@ def _run(exercise: TorchExercise, source: str, seed: int, at: int) -> TrialResul
     return TrialResult.read(*attempt(exercise.defined_by(source), case))
 
 
+@cache
+def _probed(exercise: TorchExercise) -> list[tuple[Case, TrialResult]]:
+    if not exercise.probes:
+        return []
+    reference = defined_by(for_the_cpu(exercise.reference.solutions), "solutions")[exercise.name]
+    records = [(case, probe(reference, case)) for case in exercise._probe_cases()]
+    if not all(record and record["results"] for _, record in records):
+        raise CourseError(exercise.name, "its reference failed on a probe")
+    return [(case, TrialResult.read(record)) for case, record in records]
+
+
 def _inputs(case: Case) -> str:
-    return "inputs: " + ", ".join(f"{name}={value}" for name, value in case.sizes.items())
+    return f"inputs: {sizes_text(case.sizes)}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -282,3 +378,7 @@ class RecordedTorch(TorchExercise):
     def known_run(self, case: Case, mistake: TorchMistake | None = None) -> TrialResult:
         runs = self.runs[mistake.cause if mistake else _REFERENCE]
         return TrialResult.from_saved(runs[self.sizes.index(case.sizes)])
+
+    def probed(self) -> list[tuple[Case, TrialResult]]:
+        runs = map(TrialResult.from_saved, self.runs.get(_PROBES, ()))
+        return list(zip(self._probe_cases(), runs, strict=True))

@@ -8,10 +8,12 @@ from ai_foundations.display.numbers import number_text, size_text
 from ai_foundations.display.timeline import Timeline
 from ai_foundations.feedback.diagnosis.crashes import OUR_OWN, explain_crash
 from ai_foundations.feedback.kinds.pytorch.runs import Tolerance, TrialResult
-from ai_foundations.feedback.observing.record import Crash
+from ai_foundations.feedback.observing.record import Code, Crash
 from ai_foundations.feedback.verdict import Finding, Verdict
 
 RESULT, MEMORY, WORK = "wrong result", "over the memory budget", "too much work"
+# Causes that give way to any other that is found.
+VAGUE = (RESULT, MEMORY, WORK, "RuntimeError", "ValueError", "TypeError", "IndexError")
 NOT_A_FUNCTION = Finding(
     "not a function",
     "The checker needs the function or the class itself. Pass its name with no brackets after it, "
@@ -19,6 +21,7 @@ NOT_A_FUNCTION = Finding(
 )
 
 _FREE_TO_OFFLOAD = 0.01  # of the budget: room for `item`, and for printing a few values
+_CUTS_THE_GRAPH = ("no_grad", "inference_mode", "set_grad_enabled", "detach", "item", "data")
 _HUGE = Finding(
     "a huge tensor",
     "Your code asks for far more memory than these small inputs can need. Look at the shapes on "
@@ -31,11 +34,6 @@ _MEANINGS = {
         "backward twice",
         "`backward()` frees the saved tensors as it goes, so it can pass through each forward "
         "pass only once. Here it reached a part that an earlier `backward()` had freed.",
-    ),
-    "does not require grad and does not have a grad_fn": Finding(
-        "no graph for backward",
-        "Backward was asked for on a tensor that has no graph. Look for a `no_grad()` or a "
-        "`detach()` between the weights and that tensor.",
     ),
     "to be on the same device": Finding(
         "two devices",
@@ -74,7 +72,32 @@ class Budget(NamedTuple):
     least_flops: float
 
 
-def crash_finding(crash: Crash) -> Finding:
+def _no_graph(code: Code) -> Finding:
+    """Names only the ways of losing a graph that the code has."""
+    message = "Backward was asked for on a tensor that has no graph."
+    if "checkpoint" in code.names and code.source and "reentrant=False" not in code.source:
+        message += (
+            " Without `use_reentrant=False`, `checkpoint` records one only if an input of its "
+            "own needs a gradient."
+        )
+    elif cuts := [f"`{name}`" for name in _CUTS_THE_GRAPH if name in code.names]:
+        message += f" In your code, look at {' and '.join(cuts)}: what comes from there has none."
+    return Finding("no graph for backward", message)
+
+
+def aside(finding: Finding, code: Code) -> str:
+    """A remark on something that does no good. It follows the cause, and never replaces it."""
+    if finding.cause != MEMORY or "empty_cache" not in code.names:
+        return ""
+    return (
+        "Also, `empty_cache()` does not lower this peak. It hands back only memory that no tensor "
+        "is using."
+    )
+
+
+def crash_finding(crash: Crash, code: Code | None = None) -> Finding:
+    if "does not require grad and does not have a grad_fn" in crash.message:
+        return _no_graph(code or Code())
     if crash.kind in ("MemoryError", "OutOfMemoryError"):
         return _HUGE
     if crash.kind == "OutOfTime":
@@ -95,6 +118,16 @@ def crash_finding(crash: Crash) -> Finding:
         "The check could not call your code, or could not use what came back. Compare its "
         "arguments, and what it returns, with the docstring.",
     )
+
+
+def may_be_a_slip(run: TrialResult) -> bool:
+    """Whether a search could add to what is known. Some errors say all, or are slow to repeat."""
+    crash = run.crash
+    if crash is None:
+        return True
+    is_plain = crash.kind in (*OUR_OWN, "SystemExit", "RecursionError", "NotImplementedError")
+    is_misspelt = crash.kind == "NameError" or crash.nearest_name or "ellipsis" in crash.message
+    return not (is_plain or is_misspelt or crash_finding(crash) is _HUGE)
 
 
 def crash_evidence(crash: Crash) -> list[str]:

@@ -23,6 +23,22 @@ class Part(NamedTuple):
     label: str
     kind: str
     sketch: Sequence[float]
+    shape: Sequence[int] = ()
+    values: Sequence[float] = ()  # only a probe keeps them
+
+    @classmethod
+    def read(cls, data: Sequence[Any]) -> "Part":
+        label, kind, sketch, shape, values = data if len(data) > 3 else (*data, (), ())
+        if values and len(values) != math.prod(shape):
+            raise ValueError("a tensor's values do not fill its shape")
+        return cls(str(label), str(kind), [*map(float, sketch)], [*shape], [*map(float, values)])
+
+    def saved(self) -> list[Any]:
+        sketch, values = (
+            [x if x.is_integer() else float(f"{x:.7g}") for x in numbers]
+            for numbers in (self.sketch, self.values)
+        )
+        return [self.label, self.kind, sketch, *([self.shape, values] if values else ())]
 
 
 class Held(NamedTuple):
@@ -46,6 +62,7 @@ class TrialResult:
     """What an answer gave and used on one case."""
 
     results: Mapping[str, Sequence[Part]] = field(default_factory=dict)
+    inputs: Sequence[Part] = ()  # of a probe
     peak_bytes: int = 0
     timeline: Sequence[int] = ()
     lines: Sequence[Held] = ()
@@ -69,10 +86,8 @@ class TrialResult:
                 name: int(data[name] if is_whole else data.get(name, 0)) for name in _COUNTS
             }
             return cls(
-                results={
-                    name: [Part(str(a), str(b), [*map(float, c)]) for a, b, c in parts]
-                    for name, parts in data["results"].items()
-                },
+                results={name: [*map(Part.read, parts)] for name, parts in data["results"].items()},
+                inputs=[*map(Part.read, data.get("inputs", ()))],
                 timeline=[*map(int, data.get("timeline", ()))],
                 lines=[
                     Held(int(a), int(b), str(c), str(d)) for a, b, c, d in data.get("lines", ())
@@ -93,14 +108,10 @@ class TrialResult:
         """As much of the run as answers are compared with, for JSON."""
         if self.crash:
             return {"crash": [self.crash.kind, self.crash.message, self.crash.in_backward]}
-        results = {
-            name: [
-                [label, kind, [x if x.is_integer() else float(f"{x:.7g}") for x in sketch]]
-                for label, kind, sketch in parts
-            ]
-            for name, parts in self.results.items()
-        }
-        return {"results": results, **{n: getattr(self, n) for n in (*_COUNTS, "objection")}}
+        results = {name: [*map(Part.saved, parts)] for name, parts in self.results.items()}
+        inputs = {"inputs": [*map(Part.saved, self.inputs)]} if self.inputs else {}
+        figures = {name: getattr(self, name) for name in (*_COUNTS, "objection")}
+        return {"results": results, **inputs, **figures}
 
     @classmethod
     def from_saved(cls, data: Mapping[str, Any]) -> "TrialResult":
@@ -111,10 +122,13 @@ class TrialResult:
 
     def differences(self, expected: "TrialResult", tolerance: Tolerance) -> Iterator[Difference]:
         for name, parts in expected.results.items():
-            by_name = tolerance if isinstance(tolerance, Mapping) else {name: tolerance}
-            allowed = by_name.get(name, DEFAULT_TOLERANCE)
+            allowed = allowed_for(name, tolerance)
             if detail := _difference(self.results.get(name, ()), parts, allowed):
                 yield Difference(name, detail)
+
+    def is_like(self, expected: "TrialResult", tolerance: Tolerance) -> bool:
+        """Whether it has the results of a right run, and left its inputs as they were."""
+        return not self.changed and self.ends_like(expected, tolerance)
 
     def ends_like(self, other: "TrialResult", tolerance: Tolerance) -> bool:
         """Whether both gave the same results, or failed in the same words."""
@@ -125,6 +139,11 @@ class TrialResult:
     def costs_like(self, other: "TrialResult") -> bool:
         pairs = ((self.peak_bytes, other.peak_bytes), (self.flops, other.flops))
         return all(math.isclose(*pair, rel_tol=_SAME_COST) for pair in pairs)
+
+
+def allowed_for(result: str, tolerance: Tolerance) -> float:
+    """The relative error that one result may have."""
+    return tolerance.get(result, DEFAULT_TOLERANCE) if isinstance(tolerance, Mapping) else tolerance
 
 
 def runs_in(observation: Observation, cases: int) -> list[TrialResult]:
