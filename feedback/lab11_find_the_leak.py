@@ -68,7 +68,7 @@ EXERCISES = [
         sources["evaluate"],
         sizes=shapes((8, 32, 3), (4, 48, 2), (6, 64, 5)),
         probes=PROBES,
-        probe_runs=600,
+        probe_runs=1000,
         symptoms=[GRAPH],
         memory=1.7,
         remarks={
@@ -126,7 +126,7 @@ EXERCISES = [
         sources["train_and_log"],
         sizes=shapes((4, 32, 8), (3, 48, 7)),
         probes=PROBES,
-        probe_runs=400,
+        probe_runs=800,
         symptoms=[
             (
                 "growth",
@@ -172,7 +172,7 @@ EXERCISES = [
         sources["last_logits"],
         sizes=shapes((4, 64, 4), (6, 48, 5), (3, 96, 4)),
         probes=PROBES,
-        probe_runs=600,
+        probe_runs=1000,
         symptoms=[GRAPH],
         memory=1.3,
         hints=[
@@ -221,7 +221,7 @@ EXERCISES = [
         sources["train"],
         sizes=shapes((2, 24, 2), (3, 16, 3), (1, 52, 2)),
         probes=PROBES,
-        probe_runs=200,
+        probe_runs=300,
         symptoms=[
             (
                 "gradients in forward",

@@ -26,7 +26,7 @@ EXERCISES = [
             {"batch_size": batch_size, "length": 9, "piece_size": piece_size}
             for batch_size, piece_size in [(1, 1), (2, 2), (2, 1), (3, 2), (4, 2), (5, 3)]
         ],
-        probe_runs=700,
+        probe_runs=1200,
         pieces=("batch_size", "piece_size"),
         memory=1.6,
         hints=[
@@ -48,12 +48,14 @@ EXERCISES = [
                 "You give every piece the same share. But some pieces have more real targets "
                 "than others, and the whole batch's loss counts every target equally. Weigh "
                 "each piece by its number of real targets.",
+                any_scale=True,
             ),
             TorchMistake(
                 "padding counted",
                 {SHARE: "len(y) / len(targets)"},
                 "You weigh each piece by its size, padding included. The loss leaves out targets "
                 "of -100, so count only the others.",
+                any_scale=True,
             ),
             TorchMistake(
                 "divided by all places",
@@ -86,7 +88,7 @@ EXERCISES = [
         sources["checkpointed_backward"],
         sizes=[{"num_layers": 8, "length": 32}, {"num_layers": 11, "length": 24}],
         probes=[{"num_layers": num_layers, "length": 2} for num_layers in (1, 2, 3)],
-        probe_runs=900,
+        probe_runs=2000,
         remarks={
             "library": "It uses PyTorch's own `checkpoint`, as real code should. This exercise is "
             "about what that function does inside, so also try it by hand, with the calls in the "
@@ -160,7 +162,7 @@ EXERCISES = [
             {"tokens": tokens, "chunk_size": chunk_size}
             for tokens, chunk_size in [(2, 2), (3, 3), (3, 2), (4, 2), (6, 3), (8, 3)]
         ],
-        probe_runs=1000,
+        probe_runs=2000,
         pieces=("tokens", "chunk_size"),
         memory=1.6,
         hints=[
@@ -261,6 +263,7 @@ EXERCISES = [
                 "The model's layers still worked in FP32. `model(tokens)` must run inside the "
                 "`with torch.autocast(...)` block.",
                 signs=["autocast", "FP32"],
+                unless=["float32", "float"],
                 same_cost=False,
             ),
         ],
@@ -270,7 +273,7 @@ EXERCISES = [
         sources["step_in_backward"],
         sizes=[{"num_layers": 3, "length": 4}, {"num_layers": 4, "length": 6}],
         probes=[{"num_layers": 1, "length": 2}],
-        probe_runs=400,
+        probe_runs=800,
         memory=1.3,
         tolerance=1e-3,
         hints=[

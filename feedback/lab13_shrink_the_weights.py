@@ -314,7 +314,7 @@ EXERCISES = [
             {"narrow": 128, "wide": 128, "layers": 24},
         ],
         probes=[{"narrow": 2, "wide": 2, "layers": 2}, {"narrow": 4, "wide": 6, "layers": 2}],
-        probe_runs=2000,
+        probe_runs=2500,
         memory=1.6,
         work=1.7,  # room for a checkpoint that repeats the forward product
         tolerance=1e-3,

@@ -272,7 +272,7 @@ EXERCISES = [
         sources["slide_window"],
         sizes=[{"prompt": 256, "window": 16}, {"prompt": 11, "window": 13}],
         probes=named("prompt window", (1, 2), (3, 2), (4, 6), (7, 4)),
-        probe_runs=1500,
+        probe_runs=2000,
         memory=1.8,
         hints=[
             "There are three steps: join, cut, and let go of the rest.",
@@ -325,7 +325,7 @@ EXERCISES = [
         sources["read_tokens"],
         sizes=[{"batch": 2, "prompt": 10, "chunk": 4}, {"batch": 1, "prompt": 440, "chunk": 64}],
         probes=named("batch prompt chunk", (1, 2, 5), (2, 5, 3)),
-        probe_runs=600,
+        probe_runs=1000,
         memory=1.6,
         work=3.0,  # room for the last position's logits after every chunk
         tolerance=1e-3,

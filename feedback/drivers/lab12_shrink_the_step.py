@@ -22,6 +22,7 @@ def accumulate(answer: Any, trial: Trial, batch_size: int, length: int, piece_si
     config = Config(vocab_size=128, num_layers=1)
     model = Transformer(config).cuda()
     tokens, targets = random_batch(config, batch_size, length, "cuda")
+    targets[0, :4] = 0  # a real token, which a test for padding must not leave out
     for row in range(batch_size):
         targets[row, length - row * (length - 4) // batch_size :] = -100
     calls: list[bool] = []
@@ -101,6 +102,11 @@ def mixed_backward(answer: Any, trial: Trial, batch_size: int, length: int) -> R
             all(weight.dtype == torch.float32 for weight in model.parameters()),
             "The weights are no longer in FP32.",
         )
+    trial.require(
+        not torch.equal(model.head.weight, model.head.weight.bfloat16().float()),
+        "The weights were converted to bfloat16, which rounds them for good. Converting them back "
+        "does not undo that. Leave them in FP32, and let autocast make short-lived copies.",
+    )
     return _gradients(model)
 
 
@@ -117,8 +123,14 @@ def step_in_backward(answer: Any, trial: Trial, num_layers: int, length: int) ->
         not any(w._post_accumulate_grad_hooks or w._backward_hooks for w in optimizers),
         "A hook is still on a weight after your function returns.",
     )
+    left = [weight.grad for weight in optimizers if weight.grad is not None]
     trial.require(
-        all(weight.grad is None for weight in optimizers),
+        not left or any(gradient.any() for gradient in left),
+        "The gradients are filled with zeros, which take as much memory as any other values. "
+        "Set them to `None`.",
+    )
+    trial.require(
+        not left,
         "A gradient is still in memory after your function returns.",
     )
     change = {name: weight.detach().cpu() - before[name] for name, weight in weights.items()}

@@ -38,6 +38,7 @@ _KINDS = {
     "term": "something that is not added or taken away, and should be",
     "value": "the wrong text or value",
     # Only in PyTorch code
+    "bias": "a layer's bias that is left out",
     "copy": "a tensor that shares its memory with another, where a copy is needed",
     "device": "something that belongs to the CPU, where the GPU's is needed",
     "dimension": "work along the wrong dimension",
@@ -57,9 +58,9 @@ _KINDS = {
     "setting": "the wrong setting",
     "shape": "a tensor with a dimension too few or too many",
     "slice": "a slice or an index that takes the wrong part",
+    "size": "the wrong size or count",
     "stale": "a variable that should change with each turn of the loop, and does not",
     "transposed": "two dimensions the wrong way round",
-    "wrong size": "the wrong size or count",
 }
 
 

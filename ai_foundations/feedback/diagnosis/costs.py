@@ -86,21 +86,35 @@ MOST_FOR_KNOWN_MISTAKE = 1.9  # such an answer explains itself, and a rare repai
 DEPENDENT_PAIR = 2.6  # pairs are run one by one only while no cheaper repair is known
 MOST = 3.45
 
-# Edits of PyTorch code: the cost of each, and the kind of fault that the learner is told of
+# Edits of PyTorch code, by their cost
+_TENSOR_EDITS = {
+    0.9: ("late", "discarded", "not called", "graph kept"),
+    0.95: ("extra term", "rounding", "order of calls", "kept alive", "graph built", "copy"),
+    1.0: (
+        "dimension", "dimension of a size", "comparison", "setting", "function", "brackets",
+        "inverted", "operator", "assignment", "in place", "order", "device", "extra factor",
+    ),
+    1.05: (
+        "number", "order of operands", "extra call", "missing argument", "transposed", "dtype",
+        "condition", "return", "name", "place",
+    ),
+    1.1: ("extra argument", "slice", "extra line", "sign", "power", "off by one"),
+    1.15: ("missing call", "fixed number", "stale"),
+    1.2: ("shape", "term", "factor", "size", "bias"),
+    1.25: ("dimension to split",),  # it often makes one piece of all, which hides the fault
+    1.3: ("part", "limit", "tensor term", "tensor factor", "size factor", "repeated step"),
+    1.4: ("tensor limit",),
+}  # fmt: skip
+# The kind of fault that the learner is told of, where that is not the edit's own name
+_TOLD_AS = {
+    "dimension of a size": "size", "dimension to split": "dimension", "tensor term": "term",
+    "tensor factor": "factor", "size factor": "factor", "tensor limit": "limit",
+    "repeated step": "missing call",
+}  # fmt: skip
 TENSOR_EDITS = {
-    name: (cost, kind or name)
-    for cost, names in {
-        0.9: "late|discarded|not called|graph kept",
-        1.0: "dimension|comparison|setting|function|rounding|brackets|order of calls|inverted"
-        "|operator|assignment|in place|transposed|copy|kept alive|order|device",
-        1.05: "number|order of operands|extra term|extra factor|extra call|missing argument"
-        "|graph built|dtype|condition|return|name|place",
-        1.1: "extra argument|slice|extra line|sign|power|fixed number|off by one",
-        1.2: "missing call|shape|term|factor|stale|size:wrong size",
-        1.3: "part|limit|tensor term:term|tensor factor:factor|size factor:factor",
-        1.4: "tensor limit:limit",
-    }.items()
-    for name, _, kind in (each.partition(":") for each in names.split("|"))
+    name: (cost, _TOLD_AS.get(name, name))
+    for cost, names in _TENSOR_EDITS.items()
+    for name in names
 }
 
 
@@ -109,6 +123,9 @@ class TensorCosts:
 
     UNREAD_VARIABLE = -0.2
     EACH_LINE_MOVED = 0.01
+    SAME_IDEA = 0.01  # in several places, such as one function for another
     SEVERAL_PLACES = 0.15
-    MOST_TO_REPEAT = 1.25
+    MOST_TO_REPEAT = 1.26
+    MOST_IN_A_PAIR = 1.16
+    MOST_FOR_KNOWN_MISTAKE = 1.2
     TIE = 0.06

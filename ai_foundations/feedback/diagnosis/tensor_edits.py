@@ -1,22 +1,18 @@
 """Candidate fixes to PyTorch code. Each changes the text at one place, or repeats one change."""
 
 import ast
+import re
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from ai_foundations.feedback.diagnosis.costs import TENSOR_EDITS, TensorCosts
 from ai_foundations.feedback.observing.program import Edit, Span, Tree
+from ai_foundations.feedback.observing.tensor_program import has_a_value
 
 Rewrite = tuple[str, str]  # the kind of an edit, and the text that takes a node's place
-
-
-class Seen(NamedTuple):
-    """What an expression gave when the code ran."""
-
-    kind: str  # "int", "number", "floats", "ints", "mask", "list", "other", or "" if it never ran
 
 
 _NUMBERS, _TENSORS = ("int", "number", ""), ("floats", "ints", "mask", "")
@@ -89,6 +85,13 @@ def _names(node: ast.AST, context: type) -> list[str]:
     return list(dict.fromkeys(name.id for name in found))
 
 
+def _change(old: str, new: str) -> tuple[str, ...]:
+    """The words and symbols that an edit takes out and puts in, whatever stands around them."""
+    before, after = (Counter(re.findall(r"\w+|[^\w\s()]+", text)) for text in (old, new))
+    change = (*(before - after).elements(), "to", *(after - before).elements())
+    return change if change[1:] else (old, new)
+
+
 def _subject(node: ast.AST) -> ast.expr | None:
     """What a call or an index works on: `x` in `x.exp()`, `torch.exp(x)`, `x.T` and `x[0]`."""
     match node:
@@ -108,9 +111,9 @@ def _inner_parts(node: ast.expr, side: str) -> Iterator[ast.expr]:
 
 
 class TensorEdits:
-    """Makes the edits for one answer. `seen` has what each expression gave, by its span."""
+    """Makes the edits for one answer. `seen` has a `Watcher`'s kind for each expression that ran."""
 
-    def __init__(self, tree: Tree, seen: Mapping[Span, Seen]) -> None:
+    def __init__(self, tree: Tree, seen: Mapping[Span, str]) -> None:
         self._tree, self._span, self._seen = tree, tree.span, seen
         self._parents = {child: n for n in tree.nodes for child in ast.iter_child_nodes(n)}
         self._kinds = {
@@ -119,10 +122,17 @@ class TensorEdits:
             if isinstance(node, ast.Name | ast.Attribute) and self._kind(node)
         }
         self._read = set(_names(tree.root, ast.Load))
+        self._endings = dict.fromkeys(  # the slices and method calls that the code has
+            ast.unparse(node).removeprefix(ast.unparse(subject))
+            for node in tree.nodes
+            if (subject := _subject(node))
+            and self._kind(node) == self._kind(subject) == "floats"
+            and ast.unparse(node).startswith(ast.unparse(subject))
+        )
         self._operands: dict[ast.AST, dict[str, str]] = {}
 
     def _kind(self, node: ast.AST) -> str:
-        return self._seen.get(self._span(node), Seen("")).kind
+        return self._seen.get(self._span(node), "")
 
     def _around(self, node: ast.AST, kinds: tuple[type, ...]) -> Iterator[Any]:
         while node in self._parents:
@@ -179,7 +189,10 @@ class TensorEdits:
                         repr(value[:at] + value[at + 1] + value[at] + value[at + 2 :]),
                     )
         elif isinstance(value, int) and self._is_dimension(node):
-            yield from (("dimension", str(n)) for n in (-1, -2, 0, 1, 2, 3) if n != value)
+            call = next(self._around(node, (ast.Call, ast.Subscript)))
+            kind = "dimension" if isinstance(call, ast.Call) else "dimension of a size"
+            kind = "dimension to split" if _called(call) in ("split", "chunk") else kind
+            yield from ((kind, str(n)) for n in (-1, -2, 0, 1, 2, 3) if n != value)
         elif isinstance(value, int | float):
             others = [value + 1, value - 1, -value, *_USUAL_NUMBERS, 0.5, "-_torch.inf"]
             yield from (("number", str(other)) for other in others if other != value)
@@ -222,8 +235,8 @@ class TensorEdits:
             yield "extra argument", call(*given[:at], *given[at + 1 :])
         for at in range(len(node.args) - 1):
             yield "order of operands", call(*given[:at], given[at + 1], given[at], *given[at + 2 :])
-        if called in ("min", "max"):
-            yield from (("extra call", each) for each in given)
+        if called in ("min", "max") or len(given) == 1:
+            yield from (("extra call", ast.unparse(each)) for each in node.args)
         if function.endswith("et_rng_state") and "cuda" not in function:
             yield "device", f"_torch.cuda.{called}({', '.join(given)})"
 
@@ -279,6 +292,8 @@ class TensorEdits:
         if kind in (*_TENSORS, "number"):
             for what, calls in _MISSING.items():
                 yield from ((what, code + call) for call in calls)
+        if kind == "floats":
+            yield from (("repeated step", code + ending) for ending in self._endings)
         is_factor = isinstance(getattr(parent, "op", None), ast.Mult | ast.Div | ast.MatMult)
         if kind in ("floats", "number", "int") and not (
             is_factor and isinstance(parent, ast.BinOp)
@@ -345,17 +360,16 @@ class TensorEdits:
             if isinstance(node, ast.Attribute) and getattr(parent, "func", None) is node:
                 other = name.removesuffix("_") if name.endswith("_") else f"{name}_"
                 yield self._edit("in place", at, (*at, other))
-            elif isinstance(node, ast.Attribute) and self._kind(node) == "other":
+            elif self._kind(node) == "other" and not isinstance(parent, ast.Attribute | ast.Call):
                 yield self._edit("not called", span, (span[1], span[1], "()"))
         if isinstance(node, ast.Tuple | ast.List):
             for a, b in pairwise(node.elts):
                 swap = (*self._span(a), ast.unparse(b)), (*self._span(b), ast.unparse(a))
                 yield self._edit("order of operands", span, *swap)
-        is_read = not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
         is_negated = isinstance(parent, ast.UnaryOp) and isinstance(node, ast.Constant)
         is_library = ast.unparse(node) in ("torch", "F", "nn", "math")
         is_function = getattr(parent, "func", None) is node
-        if not is_read or is_function or is_negated or is_library or not has_a_value(node):
+        if is_function or is_negated or is_library or not has_a_value(node):
             return
         if isinstance(parent, ast.BinOp):
             other = parent.right if node is parent.left else parent.left
@@ -365,6 +379,7 @@ class TensorEdits:
             last = text.rpartition(" ")[2]
             is_unread = last.isidentifier() and last not in self._read
             extra = TensorCosts.UNREAD_VARIABLE if is_unread or last.endswith(".bias") else 0
+            kind = "bias" if last.endswith(".bias") else kind
             yield self._edit(kind, span, (*span, f"({text})"), extra=extra)
 
     def _late_reads(self, function: ast.FunctionDef | ast.Lambda) -> Iterator[Edit]:
@@ -471,20 +486,13 @@ class TensorEdits:
                 if edit.kind == "device":
                     repeats["device", new[:13]].append(edit)
                 elif start < end and edit.cost < TensorCosts.MOST_TO_REPEAT:
-                    repeats[edit.kind, self._tree.source[start:end], new].append(edit)
+                    repeats[(edit.kind, *_change(self._tree.source[start:end], new))].append(edit)
         for same in repeats.values():  # one bug, made in several places
             if len(same) > 1:
                 marks, splices = zip(*((e.marks[0], e.splices[0]) for e in same), strict=True)
-                cost = same[0].cost + TensorCosts.SEVERAL_PLACES
+                is_one_idea = same[0].kind in ("function", "comparison", "device", "dimension")
+                cost = same[0].cost + (
+                    TensorCosts.SAME_IDEA if is_one_idea else TensorCosts.SEVERAL_PLACES
+                )
                 edits[splices] = Edit(cost, same[0].kind, marks, splices)
         return iter(sorted(edits.values(), key=lambda edit: edit.cost))
-
-
-def has_a_value(node: ast.AST) -> bool:
-    """Whether a node is an expression that could be passed to a function."""
-    parts = node.elts if isinstance(node, ast.Tuple) else [node]
-    is_index = any(isinstance(part, ast.Slice) for part in parts)
-    is_read = not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
-    return (
-        isinstance(node, ast.expr) and is_read and not (is_index or isinstance(node, ast.Starred))
-    )

@@ -22,21 +22,21 @@ from ai_foundations.feedback.kinds.pytorch.runs import (
     TrialResult,
     runs_in,
 )
-from ai_foundations.feedback.kinds.pytorch.search import Target, TensorSearch
+from ai_foundations.feedback.kinds.pytorch.search import Probe, Target, TensorSearch
 from ai_foundations.feedback.observing.calling import observe
+from ai_foundations.feedback.observing.definitions import editable_code
 from ai_foundations.feedback.observing.record import Code, Observation
+from ai_foundations.feedback.observing.tensor_program import TensorProgram, Watcher
 from ai_foundations.feedback.observing.trials import (
     Case,
     Trials,
     attempt,
     defined_by,
-    for_the_cpu,
     probe,
 )
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
 
 _REFERENCE, _PROBES = "reference", "probes"  # their names among the saved runs
-_EFFORT_IF_KNOWN = 0.15  # a known mistake explains itself, so its line gets a short search
 _TIME_LIMIT_SECONDS = 20.0  # for a run: many times what it needs, even on a busy machine
 
 
@@ -61,7 +61,8 @@ class TorchMistake:
     It is named only for an answer that ends as it does, and that shows all its `signs`: names in
     the code, or facts that the driver noted. If its result is right, the answer must also have
     its peak and its work, unless `same_cost` is False because the signs alone are proof. An answer
-    that shows any sign in `unless` has not made it.
+    that shows any sign in `unless` has not made it. With `any_scale`, its result may be multiplied
+    by any number.
     """
 
     cause: str
@@ -71,6 +72,7 @@ class TorchMistake:
     signs: Sequence[str] = ()
     same_cost: bool = True
     unless: Sequence[str] = ()
+    any_scale: bool = False
 
     def source(self, sources: Sources) -> str:
         text = sources.start if self.from_start else sources.solved
@@ -103,7 +105,7 @@ class TorchExercise(Exercise):
     remarks: Mapping[str, str] = field(default_factory=dict)
     symptoms: Sequence[tuple[str, str]] = ()
     probes: Sequence[Mapping[str, Any]] = ()
-    probe_runs: int = 3000  # that a search may make: about three seconds' worth
+    probe_runs: int = 4000  # that a search may make: about two seconds' worth
     pieces: tuple[str, str] | None = None
     shows_limits: bool = True  # on a pass; False where the lesson has not yet explained them
 
@@ -128,7 +130,7 @@ class TorchExercise(Exercise):
             name: [self.known_run(Case(*case), mistake).saved() for case in self.cases().small]
             for name, mistake in answers.items()
         }
-        runs[_PROBES] = [run.saved() for _, run in self.probed()]
+        runs[_PROBES] = [each.expected.saved() for each in self.probed()]
         return {"digest": self._digest(), "runs": runs}
 
     def saved_runs(self) -> dict[str, Any] | None:
@@ -161,7 +163,7 @@ class TorchExercise(Exercise):
         case = Case(*self.cases().small[0])
         return [case._replace(seed=at, sizes=sizes) for at, sizes in enumerate(self.probes)]
 
-    def probed(self) -> list[tuple[Case, TrialResult]]:
+    def probed(self) -> list[Probe]:
         """Each probe, with the reference's run on it."""
         return _probed(self)
 
@@ -199,9 +201,10 @@ class TorchExercise(Exercise):
         verdict = self._verdict(*failure)
         is_cost = finding.cause in (faults.MEMORY, faults.WORK)
         mistake = self._known_mistake(tried, code.names, is_cost)
+        is_explained = mistake is not None and not run.crash  # an error can have many causes
         found: Mapping[str, Any] = {}
         if search and code.source and faults.may_be_a_slip(run) and not (mistake and is_cost):
-            found = search(self._to_search(tried, case, _EFFORT_IF_KNOWN if mistake else 1), code)
+            found = search(self._to_search(tried, case, is_explained), code)
         patterns = self._patterns(tried, found.get("probes", ()))
         evidence = [verdict.evidence]
         if mistake:
@@ -215,8 +218,10 @@ class TorchExercise(Exercise):
             said = [finding, *symptoms[:1]]
         else:
             said = [finding, *patterns.findings()]
-        known = Finding("", "") if mistake else None
+        known = Finding("", "") if is_explained else None
         located = [describe(code.source, b, "", known) for b in SearchResult.from_json(found).bugs]
+        if len(located) == 2:
+            said.append(Finding("two changes", "It takes two changes to fix this."))
         lines = [*(each.message.strip() for each in (*said, *located)), faults.aside(finding, code)]
         causes = [each.cause for each in (*said, *located) if each.cause not in faults.VAGUE]
         return replace(
@@ -227,15 +232,13 @@ class TorchExercise(Exercise):
         )
 
     def _to_search(
-        self, tried: Sequence[tuple[Case, TrialResult]], failed: Case, effort: float
+        self, tried: Sequence[tuple[Case, TrialResult]], failed: Case, is_short: bool
     ) -> TensorSearch:
-        cases = [Case(*each) for each in self.cases().small]
-        cases[: len(tried)] = [case for case, _ in tried]  # a crash leaves the later ones untried
-        runs = [run for _, run in tried] + [TrialResult()] * (len(cases) - len(tried))
-        order = sorted(range(len(cases)), key=lambda at: cases[at] != failed)
-        targets = [Target(cases[at], self.limits(cases[at])) for at in order]
-        own = [runs[at] for at in order]
-        return TensorSearch(self.probed(), targets, own, self.tolerance, self.probe_runs, effort)
+        # A crash leaves the later cases untried.
+        untried = [(Case(*each), TrialResult()) for each in self.cases().small[len(tried) :]]
+        targets = [Target(case, self.limits(case), run) for case, run in (*tried, *untried)]
+        targets.sort(key=lambda target: target.case != failed)
+        return TensorSearch(self.probed(), targets, self.tolerance, self.probe_runs, is_short)
 
     def _patterns(
         self, tried: Sequence[tuple[Case, TrialResult]], records: Sequence[Any]
@@ -245,7 +248,7 @@ class TorchExercise(Exercise):
         probes = (
             [
                 Outcome(case.sizes, TrialResult.read(record) if record else crashed, expected)
-                for (case, expected), record in zip(self.probed(), records, strict=True)
+                for (case, expected, _), record in zip(self.probed(), records, strict=True)
             ]
             if any(records)
             else []
@@ -310,6 +313,8 @@ class TorchExercise(Exercise):
 
         def is_like(mistake: TorchMistake, case: Case, run: TrialResult) -> bool:
             known = known_run(case, mistake)
+            if mistake.any_scale and not is_cost:
+                return all(run.factor(known, name, self.tolerance) for name in known.results)
             return run.ends_like(known, self.tolerance) and (not is_cost or run.costs_like(known))
 
         def is_proved(mistake: TorchMistake) -> bool:
@@ -349,14 +354,16 @@ def _run(exercise: TorchExercise, source: str, seed: int, at: int) -> TrialResul
 
 
 @cache
-def _probed(exercise: TorchExercise) -> list[tuple[Case, TrialResult]]:
-    if not exercise.probes:
-        return []
-    reference = defined_by(for_the_cpu(exercise.reference.solutions), "solutions")[exercise.name]
-    records = [(case, probe(reference, case)) for case in exercise._probe_cases()]
-    if not all(record and record["results"] for _, record in records):
-        raise CourseError(exercise.name, "its reference failed on a probe")
-    return [(case, TrialResult.read(record)) for case, record in records]
+def _probed(exercise: TorchExercise) -> list[Probe]:
+    reference = defined_by(exercise.reference.solutions, "solutions")[exercise.name]
+    program, probes = TensorProgram(editable_code(reference, exercise.name)), []
+    text = program.watched()
+    for case in exercise._probe_cases():
+        record = probe(program.answer(text, True, watcher := Watcher()), case)
+        if not (record and record["results"]):
+            raise CourseError(exercise.name, "its reference failed on a probe")
+        probes.append(Probe(case, TrialResult.read(record), [*watcher.tensors.values()]))
+    return probes
 
 
 def _inputs(case: Case) -> str:
@@ -379,6 +386,6 @@ class RecordedTorch(TorchExercise):
         runs = self.runs[mistake.cause if mistake else _REFERENCE]
         return TrialResult.from_saved(runs[self.sizes.index(case.sizes)])
 
-    def probed(self) -> list[tuple[Case, TrialResult]]:
+    def probed(self) -> list[Probe]:
         runs = map(TrialResult.from_saved, self.runs.get(_PROBES, ()))
-        return list(zip(self._probe_cases(), runs, strict=True))
+        return [Probe(*pair) for pair in zip(self._probe_cases(), runs, strict=True)]

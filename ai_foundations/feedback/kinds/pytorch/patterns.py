@@ -65,20 +65,12 @@ class Patterns:
         pairs = zip(places, got.values, expected.values, strict=False)
         return [place for place, a, b in pairs if not abs(a - b) <= allowed]
 
-    def _ratio(self, outcome: Outcome, name: str) -> float | None:
-        """The number by which all of a result is multiplied. A sketch keeps such a factor."""
-        pairs = self._pairs(outcome, name)
-        got, expected = ([x for pair in pairs for x in pair[side].sketch] for side in (0, 1))
-        size = math.hypot(*expected)
-        if not size or len(got) != len(expected) or not math.isfinite(math.hypot(*got)):
-            return None
-        ratio = sum(a * b for a, b in zip(got, expected, strict=True)) / size**2
-        gap = math.dist(got, [ratio * x for x in expected])
-        allowed = allowed_for(name, self.tolerance) * size
-        return ratio if ratio and gap <= allowed * min(abs(ratio), 20 * abs(ratio - 1)) else None
-
     def _factor(self, name: str) -> Iterator[Finding]:
-        ratios = [ratio for run in self.runs if (ratio := self._ratio(run, name))]
+        ratios = [
+            ratio
+            for run in self.runs
+            if (ratio := run.got.factor(run.expected, name, self.tolerance))
+        ]
         if len(ratios) < max(len(self.runs), _ENOUGH_RUNS):
             return
         closeness = allowed_for(name, self.tolerance)
@@ -145,7 +137,7 @@ class Patterns:
             for axis, length in sorted(enumerate(expected.shape), key=lambda each: -each[1]):
                 wrong = sorted({place[axis] for place in places})
                 is_whole = len(places) * length == len(wrong) * len(gaps)
-                if is_whole and 0 < wrong[0] == length - len(wrong):
+                if is_whole and 1 < wrong[0] == length - len(wrong):
                     message = (
                         f"{opening} the first {wrong[0]} of the {length} places along dimension "
                         f"{axis} are right, and the rest are wrong."

@@ -126,6 +126,19 @@ class TrialResult:
             if detail := _difference(self.results.get(name, ()), parts, allowed):
                 yield Difference(name, detail)
 
+    def factor(self, other: "TrialResult", name: str, tolerance: Tolerance) -> float | None:
+        """The number by which one result is `other`'s, if there is one. A sketch keeps a factor."""
+        sides = self.results.get(name, ()), other.results[name]
+        if [part[:2] for part in sides[0]] != [part[:2] for part in sides[1]]:
+            return None
+        got, expected = ([x for part in side for x in part.sketch] for side in sides)
+        size = math.hypot(*expected)
+        if not size or len(got) != len(expected) or not math.isfinite(math.hypot(*got) + size):
+            return None
+        ratio = sum(a * b for a, b in zip(got, expected, strict=True)) / size**2
+        gap = math.dist(got, [ratio * x for x in expected])
+        return ratio if ratio and gap <= allowed_for(name, tolerance) * size * abs(ratio) else None
+
     def is_like(self, expected: "TrialResult", tolerance: Tolerance) -> bool:
         """Whether it has the results of a right run, and left its inputs as they were."""
         return not self.changed and self.ends_like(expected, tolerance)
@@ -199,5 +212,7 @@ def _how_far(got: Part, expected: Part, share: float) -> str:
         return "is all zeros"
     if expected.kind.startswith("whole numbers") or not math.isfinite(share):
         return "has the right shape, and other values"
+    if share > 5:
+        return "has the right shape, and its values are far off"
     percent = float(f"{100 * share:.1g}")  # the summary gives the distance only roughly
     return f"has the right shape, and its values are off by roughly {percent:,g}%"
