@@ -255,6 +255,13 @@ EXERCISES = [
                 'block would do nothing. Name `"cuda"`.',
             ),
             TorchMistake(
+                "gradients left scaled",
+                {"loss.backward()": 'torch.amp.GradScaler("cuda").scale(loss).backward()'},
+                "`GradScaler` multiplies the loss by 65,536, and nothing here divides the "
+                "gradients again. In bfloat16 the loss needs no scaling.",
+                signs=["GradScaler"],
+            ),
+            TorchMistake(
                 "model outside autocast",
                 {
                     "        logits = model(tokens)\n": "",

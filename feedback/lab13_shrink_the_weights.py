@@ -87,8 +87,8 @@ EXERCISES = [
             TorchMistake(
                 "no_grad round the frozen layer",
                 {"return self.base(x)": "return self.base(x).detach()"},
-                "The output is right, but no gradient passes back through `base`, so its route is cut "
-                "off from the graph. The adapters of earlier layers need that gradient. "
+                "The output is right, but no gradient passes back through `base`, so its route is "
+                "cut off from the graph. The adapters of earlier layers need that gradient. "
                 "Freeze the weights, and leave the layer in the graph.",
             ),
             TorchMistake(

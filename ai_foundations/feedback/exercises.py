@@ -13,6 +13,7 @@ from ai_foundations.feedback.observing.record import Code, Observation
 from ai_foundations.feedback.values import BLANK, written
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
 from ai_foundations.utils.errors import InputError
+from ai_foundations.utils.installing import how_to_install
 
 
 class OwnSearch:
@@ -159,7 +160,6 @@ class Lab:
         if missing := " ".join(name for name in self.libraries if not find_spec(name)):
             what = "PyTorch, which is" if missing == "torch" else "libraries that are"
             raise InputError(
-                f"Lab {self.number} needs {what} not installed. You need no GPU for it. Run "
-                f"`%pip install {missing}` in a notebook, or `pip install {missing}` in a "
-                "terminal, and try again. Labs 1 to 10 work without it."
+                f"Lab {self.number} needs {what} not installed. You need no GPU for it. "
+                f"{how_to_install(missing)} Labs 1 to 10 work without it."
             )

@@ -97,7 +97,9 @@ def token_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.float().flatten(0, -2), targets.flatten())
 
 
-def random_batch(c: Config, batch_size: int, length: int, device: str = "cuda") -> tuple[Tensor, Tensor]:
+def random_batch(
+    c: Config, batch_size: int, length: int, device: str = "cuda"
+) -> tuple[Tensor, Tensor]:
     """Random tokens on the GPU, and the token that follows each one. Both are [batch, length]."""
     text = torch.randint(c.vocab_size, (batch_size, length + 1))
     return text[:, :-1].contiguous().to(device), text[:, 1:].contiguous().to(device)

@@ -50,10 +50,12 @@ def evaluate(answer: Any, trial: Trial, batch_size: int, length: int, steps: int
     return {"the mean loss": loss}
 
 
-def _training(answer: Any, trial: Trial, config: Config, steps: int, *shape: int) -> Any:
+def _training(
+    answer: Any, trial: Trial, config: Config, steps: int, batch_size: int, length: int
+) -> Any:
     model = Transformer(config).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5, foreach=False)
-    batches = [random_batch(config, *shape, "cuda") for _ in range(steps)]
+    batches = [random_batch(config, batch_size, length, "cuda") for _ in range(steps)]
     before = {name: weight.detach().cpu().clone() for name, weight in model.named_parameters()}
 
     held: list[int] = []

@@ -36,7 +36,7 @@ def evaluate(model, batches):
         total = total + token_loss(logits, targets)
         torch.cuda.empty_cache()
     model.requires_grad_(True)
-    return total / len(batches)
+    return float(total) / len(batches)
 """,
     ],
     "train_and_log": [

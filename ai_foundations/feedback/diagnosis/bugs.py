@@ -53,7 +53,7 @@ _KINDS = {
     "late": "a loop's variable that is read when the function runs, and by then has its last value",
     "missing argument": "a call that needs one more argument",
     "missing call": "a value that needs one more operation",
-    "not called": "a method that is named but not called: it needs brackets",
+    "not called": "a function that is named but not called: it needs brackets",
     "order of calls": "two operations in the wrong order",
     "setting": "the wrong setting",
     "shape": "a tensor with a dimension too few or too many",

@@ -99,7 +99,7 @@ _TENSOR_EDITS = {
         "condition", "return", "name", "place",
     ),
     1.1: ("extra argument", "slice", "extra line", "sign", "power", "off by one"),
-    1.15: ("missing call", "fixed number", "stale"),
+    1.15: ("missing call", "missing rounding", "fixed number", "stale"),
     1.2: ("shape", "term", "factor", "size", "bias"),
     1.25: ("dimension to split",),  # it often makes one piece of all, which hides the fault
     1.3: ("part", "limit", "tensor term", "tensor factor", "size factor", "repeated step"),
@@ -109,7 +109,7 @@ _TENSOR_EDITS = {
 _TOLD_AS = {
     "dimension of a size": "size", "dimension to split": "dimension", "tensor term": "term",
     "tensor factor": "factor", "size factor": "factor", "tensor limit": "limit",
-    "repeated step": "missing call",
+    "repeated step": "missing call", "missing rounding": "rounding",
 }  # fmt: skip
 TENSOR_EDITS = {
     name: (cost, _TOLD_AS.get(name, name))
@@ -122,6 +122,7 @@ class TensorCosts:
     """What is added to the cost of an edit of PyTorch code, and the limits of that search."""
 
     UNREAD_VARIABLE = -0.2
+    ONLY_SAVES_MEMORY = 0.25  # where the result is wrong
     EACH_LINE_MOVED = 0.01
     SAME_IDEA = 0.01  # in several places, such as one function for another
     SEVERAL_PLACES = 0.15

@@ -45,7 +45,7 @@ _MISSING = {
     "transposed": (".mT", ".transpose(1, 2)"),
     "dtype": (".bool()", ".float()", ".to(_torch.uint8)", ".to(_torch.int8)", ".long()"),
     "device": (".cuda()",),
-    "rounding": (".round()",),
+    "missing rounding": (".round()",),
     "shape": (".unsqueeze(-1)", ".squeeze(-1)", ".unsqueeze(0)", ".squeeze(1)", ".unsqueeze(1)"),
     "missing call": (
         ".abs()", ".exp()", ".sum()", ".mean()", ".softmax(-1)", ".requires_grad_()", ".values",
@@ -65,6 +65,7 @@ _TAKES_A_DIMENSION = {
     *("sum", "mean", "amax", "amin", "max", "min", "softmax", "log_softmax", "logsumexp", "size"),
     *("transpose", "permute", "squeeze", "unsqueeze", "flatten"),
 }
+_IN_PLACE = {"add", "sub", "mul", "div", "addmm", "masked_fill", "clamp", "exp", "round", "abs"}
 _OTHER_TEXTS = {"cpu": "cuda", "inf": "-inf", "-inf": "inf", "mean": "sum", "sum": "mean"}
 _USUAL_NUMBERS = (0, 1, 2, 4, 8, 16, -100)
 _FUNCTIONS, _LOOPS = (ast.FunctionDef, ast.Lambda), (ast.For, ast.While)
@@ -111,7 +112,7 @@ def _inner_parts(node: ast.expr, side: str) -> Iterator[ast.expr]:
 
 
 class TensorEdits:
-    """Makes the edits for one answer. `seen` has a `Watcher`'s kind for each expression that ran."""
+    """Makes the edits for one answer. `seen` has the kinds that a `Watcher` noted."""
 
     def __init__(self, tree: Tree, seen: Mapping[Span, str]) -> None:
         self._tree, self._span, self._seen = tree, tree.span, seen
@@ -269,13 +270,17 @@ class TensorEdits:
         """Another value in the place of this one, or something added to it."""
         code, kind, parent = _code(node), self._kind(node), self._parents[node]
         if isinstance(node, ast.Name | ast.Attribute) or kind in ("int", "number"):
-            alike = _NUMBERS if kind in ("int", "number") else (kind, "")
+            alike: tuple[str, ...] = _NUMBERS if kind in ("int", "number") else (kind, "")
             alike = (*_NUMBERS, *_TENSORS) if not kind else alike
             if kind != "other" or ast.unparse(node) in self._values(node, alike):
                 what = "name" if isinstance(node, ast.Name | ast.Attribute) else "part"
                 yield from ((what, other) for other in self._values(node, alike))
             yield from (("size", size) for size in self._sizes(node) if kind in _NUMBERS)
-        if kind == "list":
+        is_looped_over = getattr(parent, "iter", None) is node or _called(parent) in (
+            "zip",
+            "enumerate",
+        )
+        if kind == "list" and is_looped_over:
             yield "order", f"list({code})[::-1]"
         if kind in ("int", "ints", ""):
             yield from (("off by one", f"{code} {sign} 1") for sign in "+-")
@@ -357,7 +362,7 @@ class TensorEdits:
             for kind, families in _ALIKE.items():
                 others = [o for f in families if name in f.split() for o in f.split() if o != name]
                 yield from (self._edit(kind, at, (*at, other)) for other in others)
-            if isinstance(node, ast.Attribute) and getattr(parent, "func", None) is node:
+            if name.removesuffix("_") in _IN_PLACE:
                 other = name.removesuffix("_") if name.endswith("_") else f"{name}_"
                 yield self._edit("in place", at, (*at, other))
             elif self._kind(node) == "other" and not isinstance(parent, ast.Attribute | ast.Call):
@@ -372,9 +377,9 @@ class TensorEdits:
         if is_function or is_negated or is_library or not has_a_value(node):
             return
         if isinstance(parent, ast.BinOp):
-            other = parent.right if node is parent.left else parent.left
+            rest = parent.right if node is parent.left else parent.left
             kind = "extra term" if isinstance(parent.op, ast.Add | ast.Sub) else "extra factor"
-            yield self._edit(kind, span, (*self._span(parent), _code(other)))
+            yield self._edit(kind, span, (*self._span(parent), _code(rest)))
         for kind, text in self._rewrites(node):
             last = text.rpartition(" ")[2]
             is_unread = last.isidentifier() and last not in self._read

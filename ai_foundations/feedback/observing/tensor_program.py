@@ -1,9 +1,10 @@
 """Defines a PyTorch answer again: as it is, with edits, or with its values watched."""
 
 import ast
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -110,6 +111,43 @@ class TensorProgram(Tree):
             text, limit = text[:start] + new + text[end:], start
         return text
 
+    def _setters(self, name: str) -> Iterator[ast.AST]:
+        """The code that gives a variable its value, or that may change it in place."""
+        for node in self.nodes:
+            match node:
+                case ast.For(target, source) | ast.comprehension(target, source):
+                    targets = [target]
+                case ast.Assign(targets, source):
+                    if isinstance(targets[0], ast.Subscript):
+                        source = node  # type: ignore[assignment]
+                case ast.AugAssign(target) | ast.Expr(ast.Call(ast.Attribute(target))):
+                    targets, source = [target], node  # type: ignore[assignment]
+                case _:
+                    continue
+            changed = (part.value if isinstance(part, ast.Subscript) else part for part in targets)
+            if any(getattr(n, "id", "") == name for each in changed for n in ast.walk(each)):
+                yield source
+
+    def behind(self, node: ast.AST, settled: Container[ast.AST]) -> list[Span]:
+        """An expression and all the code that goes into its value, as far back as `settled` ones.
+
+        It is empty if the value comes through another function, where this cannot follow it.
+        """
+        functions = {n.name for n in self.nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+        found, waiting = [node], [node]
+        for each in waiting:
+            if each in settled:
+                continue
+            if getattr(each, "id", "") in (*functions, "self", "ctx"):
+                return []
+            waiting += ast.iter_child_nodes(each)
+            for setter in self._setters(each.id) if isinstance(each, ast.Name) else ():
+                is_a_shape = re.fullmatch(r"\w+\.shape(\[.*:.*\])?", ast.unparse(setter))
+                if setter not in found and setter not in settled and not is_a_shape:
+                    found.append(setter)
+                    waiting.append(setter)
+        return [self.span(each) for each in found]
+
     def watched(self) -> str:
         """The source, with the value of each expression passed through `_watch`."""
         span_of, tree = self.span, parse_python(self.source)
@@ -123,7 +161,8 @@ class TensorProgram(Tree):
                 if node in called or not has_a_value(node):
                     return self.generic_visit(node)
                 place = ast.Tuple([*map(ast.Constant, span_of(node))])
-                return ast.Call(ast.Name("_watch"), [place, self.generic_visit(node)], [])
+                self.generic_visit(node)
+                return ast.Call(ast.Name("_watch"), [place, node], [])
 
         return ast.unparse(Wrapper().visit(tree))
 

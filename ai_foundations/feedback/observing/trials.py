@@ -50,7 +50,7 @@ class Trials(OwnCases):
         crash = None
         with observing(), guards.quietly():
             for case in cases:
-                run, crash = attempt(answer, case, _within_limits(seconds))
+                run, crash = attempt(answer, case, guards.contained(seconds))
                 runs.append(run)
                 if crash:
                     break
@@ -73,6 +73,15 @@ def defined_by(source: str, what: str) -> dict[str, Any]:
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     exec(compile(source, file, "exec", dont_inherit=True), names)
     return names
+
+
+@contextmanager
+def pytorch_as_imported() -> Iterator[None]:
+    """For runs made while judging, which must not depend on what a notebook has changed."""
+    from ai_foundations.virtual.torch_state import as_imported
+
+    with _ONE_GPU, as_imported():
+        yield
 
 
 def attempt(
@@ -124,12 +133,6 @@ def _crash(error: BaseException, answer: Callable[..., Any]) -> Crash:
         line=own_lines[-1][:200] if own_lines else crash.line,
         in_backward=any(frame.name == "_engine_run_backward" for frame in frames),
     )
-
-
-@contextmanager
-def _within_limits(seconds: float) -> Iterator[None]:
-    with guards.memory_limit(), guards.time_limit(seconds):
-        yield
 
 
 def _bodies(nodes: Iterator[ast.AST]) -> list[str]:

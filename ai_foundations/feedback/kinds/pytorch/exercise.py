@@ -33,8 +33,10 @@ from ai_foundations.feedback.observing.trials import (
     attempt,
     defined_by,
     probe,
+    pytorch_as_imported,
 )
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
+from ai_foundations.virtual import notebook_gpu
 
 _REFERENCE, _PROBES = "reference", "probes"  # their names among the saved runs
 _TIME_LIMIT_SECONDS = 20.0  # for a run: many times what it needs, even on a busy machine
@@ -165,7 +167,7 @@ class TorchExercise(Exercise):
 
     def probed(self) -> list[Probe]:
         """Each probe, with the reference's run on it."""
-        return _probed(self)
+        return _probed(self) if self.probes else []
 
     def limits(self, case: Case) -> Budget:
         expected = self.known_run(case)
@@ -341,6 +343,10 @@ class TorchExercise(Exercise):
 
     def defined_by(self, source: str, file: str = "<answer>") -> Callable[..., Any]:
         """The answer that some code defines, beside the lab's imports and given helpers."""
+        with notebook_gpu.opened(self.gpu):  # as in a cell, so that a decorator sees the GPU
+            return self._define(source, file)
+
+    def _define(self, source: str, file: str = "<answer>") -> Callable[..., Any]:
         names = dict(defined_by(self.reference.solutions, "solutions"))
         exec(compile(source, file, "exec", dont_inherit=True), names)
         answer: Callable[..., Any] = names[self.name]
@@ -348,12 +354,14 @@ class TorchExercise(Exercise):
 
 
 @cache
+@pytorch_as_imported()
 def _run(exercise: TorchExercise, source: str, seed: int, at: int) -> TrialResult:
     case = Case(*exercise.cases().small[at])._replace(seed=seed)
-    return TrialResult.read(*attempt(exercise.defined_by(source), case))
+    return TrialResult.read(*attempt(exercise._define(source), case))
 
 
 @cache
+@pytorch_as_imported()
 def _probed(exercise: TorchExercise) -> list[Probe]:
     reference = defined_by(exercise.reference.solutions, "solutions")[exercise.name]
     program, probes = TensorProgram(editable_code(reference, exercise.name)), []

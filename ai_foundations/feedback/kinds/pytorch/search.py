@@ -33,7 +33,13 @@ from ai_foundations.feedback.observing.tensor_program import (
     are_same,
     substituting,
 )
-from ai_foundations.feedback.observing.trials import Case, attempt, probe
+from ai_foundations.feedback.observing.trials import (
+    Case,
+    attempt,
+    for_the_cpu,
+    probe,
+    pytorch_as_imported,
+)
 
 _FULL_RUNS = 60  # on the virtual GPU, in a whole search
 _SHORT_SEARCH = 0.1  # the share of the runs that a known mistake gets, since it explains itself
@@ -41,7 +47,8 @@ _MOST_PLACES = 3  # lines that are marked
 _FIRST_EDITS = 5  # that are tried as the first of a pair
 _MORE_MEMORY = 1.1  # an edit that raises the peak by more has undone the point of the exercise
 # For code that the counted limits do not stop: in one run, and of processor time in all.
-_RUN_SECONDS, _LAST_RESORT_SECONDS = 3, 10
+_RUN_SECONDS, _LAST_RESORT_SECONDS = 3, 8
+_WHOLE_SECONDS = 60  # by the clock
 # The edits that may lower a peak and leave the result as it is.
 _SAVING = {"graph kept", "graph built", "copy", "kept alive", "place", "discarded", "setting"}
 _SAVING |= {"order of calls", "extra call", "extra line", "extra argument", "brackets", "function"}
@@ -76,7 +83,13 @@ class TensorSearch(OwnSearch):
 
     def search(self, code: Code) -> dict[str, Any]:
         search, bugs = _Search(self, code), list[Bug]()
-        with observing(), guards.quietly(), suppress(RecursionError, MemoryError):
+        with (
+            observing(),
+            guards.quietly(),
+            pytorch_as_imported(),
+            suppress(guards.OutOfTime, RecursionError, MemoryError),
+            guards.contained(_WHOLE_SECONDS),
+        ):
             bugs = search.bugs()
         return {**asdict(SearchResult(bugs)), "probes": search.records}
 
@@ -123,7 +136,7 @@ class _Search:
     def _run(self, text: str, case: Case, watch: Watch | None = None) -> TrialResult:
         self._full_runs -= 1
         answer = self._program.answer(text, False, watch)
-        return TrialResult.read(*attempt(answer, case, guards.time_limit(_RUN_SECONDS)))
+        return TrialResult.read(*attempt(answer, case, guards.contained(_RUN_SECONDS)))
 
     def _agrees(self, run: TrialResult | None, expected: TrialResult) -> bool:
         return run is not None and run.is_like(expected, self._known.tolerance)
@@ -162,6 +175,20 @@ class _Search:
     def _line(self, span: Span) -> int:
         return self._program.source.count("\n", 0, span[0])
 
+    def _edits(self) -> list[Edit]:
+        """The edits that could help this kind of fault, the cheapest first."""
+        edits = TensorEdits(self._program, self._watcher.kinds)
+        if not self._for_the_result:
+            return [edit for edit in edits if edit.kind in _SAVING]
+        fitting = (
+            edit._replace(cost=edit.cost + TensorCosts.ONLY_SAVES_MEMORY, kind="missing call")
+            if edit.kind in ("graph kept", "copy")
+            else edit
+            for edit in edits
+            if edit.kind != "kept alive"
+        )
+        return sorted(fitting, key=lambda edit: edit.cost)
+
     def _one_edit(self, edits: Sequence[Edit]) -> list[Bug]:
         """The cheapest repair, and the cheapest on each other line that is about as likely."""
         repairs: dict[int, Edit] = {}
@@ -177,10 +204,6 @@ class _Search:
             ):
                 repairs[line], ceiling = edit, min(ceiling, edit.cost + TensorCosts.TIE)
         fixes = [Fix(edit.kind, edit.marks) for edit in repairs.values()]
-        if self._for_the_result:  # `item` and `clone` then do more than save memory
-            fixes = [
-                f._replace(kind="missing call") if f.kind == "graph kept" else f for f in fixes
-            ]
         return [Bug(fixes)] if fixes else []
 
     def _two_edits(self, edits: Sequence[Edit], before: float) -> list[Bug]:
@@ -204,14 +227,12 @@ class _Search:
         ]
         tensors = {node: own.tensors[program.span(node)] for node in seen}
         settled = {n for n in seen if any(are_same(tensors[n], each) for each in inner_values)}
-        suspects = [n for n in seen if n not in settled and not isinstance(n, ast.Name)]
+        suspects = (n for n in seen if n not in settled and not isinstance(n, ast.Name))
+        marked = {n: marks for n in suspects if (marks := program.behind(n, settled))}
         text = program.watched()
-        for node in sorted(suspects, key=lambda node: program.size(node, settled)):
-            sources = [n for n in program.sources(node, settled) if n in tensors]
-            marks = [program.span(each) for each in (node, *sources)]
-            lines = {self._line(span) for span in marks}
-            if len(lines) > _MOST_PLACES or time.process_time() > self._deadline:
-                break
+        for node, marks in sorted(marked.items(), key=lambda each: sum(b - a for a, b in each[1])):
+            if len({*map(self._line, marks)}) > _MOST_PLACES:
+                continue
             for values in (each for each in inner_values if are_alike(tensors[node], each)):
                 if self._agrees(self._probe(text, case, substituting(marks[0], values)), expected):
                     return [Bug([Fix("part", marks)])]
@@ -224,8 +245,8 @@ class _Search:
         wrong = [
             (r, p) for r, p in zip(runs, known.probes, strict=True) if not self._agrees(r, p[1])
         ]
-        if not target.run.crash and not any(runs):
-            wrong, self._probes = [], []  # it needs a GPU, or sizes that are not so small
+        if not any(runs) and "cuda" in for_the_cpu(program.source):
+            wrong, self._probes = [], []  # it needs a GPU
         if wrong:
             run, first = wrong[-1]
             self._probes.sort(key=lambda each: each is not first)
@@ -234,8 +255,7 @@ class _Search:
             again = self._run(program.watched(), target.case, self._watcher)
             if self._has_the_result(again, target) and not faults.cost_fault(again, target.limits):
                 return []  # the fault is in something that the source leaves out
-        edits = [*TensorEdits(program, self._watcher.kinds)]
-        found = self._one_edit([e for e in edits if self._for_the_result or e.kind in _SAVING])
+        found = self._one_edit(edits := self._edits())
         if found or known.is_short or not (wrong and self._for_the_result):
             return found
         return self._two_edits(edits, _distance(run, first.expected)) or self._wrong_part()
