@@ -94,17 +94,17 @@ GPUS = {
 DEFAULT_GPU = GPUS["H100"]  # whose kernels are counted when no GPU is named
 
 # What drivers and shops add to a name without changing the GPU's memory.
-_DECORATION = re.compile(
+_DECORATION = (
     r"nvidia|tesla|geforce|rtx|amd|instinct|blackwell|(server|workstation) edition|max-q|gpu"
     r"|(?<=gh200)[ _-]?(120|480)gb"  # the memory of its CPU
     r"|sxm\d?|pci-?e|hbm\de?|[\s_-]"
 )
-_SIZE = re.compile(r"(-?\d{1,9}(?:\.\d{1,9})?) ?([gm])i?b?(?: gpu)?")
-_COUNT = re.compile(r"^\d+ ?[x×*] ?|[x×*] ?\d+$")
+_SIZE = r"(-?\d{1,9}(?:\.\d{1,9})?) ?([gm])i?b?(?: gpu)?"
+_COUNT = r"^\d+ ?[x×*] ?|[x×*] ?\d+$"
 
 
 def _spellings(name: str, box_gb: int) -> set[str]:
-    chip = _DECORATION.sub("", name.lower()).removesuffix(f"{box_gb}gb")
+    chip = re.sub(_DECORATION, "", name.lower()).removesuffix(f"{box_gb}gb")
     return {chip, *(f"{chip}{box_gb}{unit}" for unit in ("", "g", "gb", "gib"))}
 
 
@@ -124,13 +124,13 @@ def find_gpu(name: "str | Gpu") -> Gpu:
     if isinstance(name, Gpu):
         return name
     typed = str(name)[:100].strip()
-    spelling = _DECORATION.sub("", typed.lower())
+    spelling = re.sub(_DECORATION, "", typed.lower())
     for known, box_gb, *_ in _CARDS:
         if spelling in _spellings(known, box_gb):
             return GPUS[known]
-    if size := _SIZE.fullmatch(typed.lower()):
+    if size := re.fullmatch(_SIZE, typed.lower()):
         return _card_of_size(float(size[1]) if size[2] == "g" else round(float(size[1]) / 1024, 3))
-    if _COUNT.search(typed.lower().replace("rtx", "").replace("gtx", "")):
+    if re.search(_COUNT, typed.lower().replace("rtx", "").replace("gtx", "")):
         raise InputError(f"Name one GPU, not `{typed}`, and say how many there are with `gpus`.")
     # A name with another number is another GPU, however alike the two look.
     alike = [name for name in GPUS if re.findall(r"\d+", name)[0] in typed]

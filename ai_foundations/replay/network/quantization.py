@@ -116,8 +116,8 @@ _SKIP_KEYS: tuple[str, ...] = (
     "ignore",
 )
 _SKIP_KEYS += ("exclude_modules",)
-_OTHER_TOWER = re.compile("vision|visual|audio|mtp")
-_IN_A_LAYER = re.compile(r"(?:^|\.)layers\.(\d{1,9})(?:\.(.*))?$")
+_OTHER_TOWER = "vision|visual|audio|mtp"
+_IN_A_LAYER = r"(?:^|\.)layers\.(\d{1,9})(?:\.(.*))?$"
 # Where a config may describe its format: transformers' key, and those of MLX and older tools.
 _CONFIG_KEYS = ("quantization_config", "quantization", "compression_config")
 # NVIDIA's ModelOpt. NVFP4 has an 8-bit scale for 16 weights, and FP8 one scale for a matrix.
@@ -126,8 +126,8 @@ _MODELOPT = {
     "fp8": Quantization("fp8", 8, trains_adapters=False, in_transformers=False),
 }
 # Checkpoints hold each expert's matrices apart, and transformers stacks them.
-_ALL_EXPERTS = re.compile(r"block_sparse_moe\.experts$")
-_ONE_EXPERT = re.compile(r"(?:mlp|block_sparse_moe)\.experts(?:\.\d+\..*)?$")
+_ALL_EXPERTS = r"block_sparse_moe\.experts$"
+_ONE_EXPERT = r"(?:mlp|block_sparse_moe)\.experts(?:\.\d+\..*)?$"
 
 
 def read_quantization(config: Mapping[str, Any]) -> Quantization | None:
@@ -185,12 +185,12 @@ def _by_module(settings: Mapping[str, Any]) -> Quantization | None:
         return None
     in_layers, head = {}, None
     for path, own in modules.items():
-        if _OTHER_TOWER.search(str(path)):
+        if re.search(_OTHER_TOWER, str(path)):
             continue
         stored = _modelopt(own.get("quant_algo")) if isinstance(own, Mapping) else None
-        match = _IN_A_LAYER.search(str(path))
+        match = re.search(_IN_A_LAYER, str(path))
         if stored and match:
-            in_layers[_ONE_EXPERT.sub("mlp.experts", match[2] or ""), int(match[1])] = stored
+            in_layers[re.sub(_ONE_EXPERT, "mlp.experts", match[2] or ""), int(match[1])] = stored
         elif stored and str(path).endswith(HEAD):
             head = stored
         else:
@@ -239,10 +239,10 @@ def _skipped(settings: Mapping[str, Any]) -> tuple[list[str], list[tuple[str, in
     paths = (str(path).removeprefix("re:").strip("*.$") for listed in lists for path in listed)
     everywhere, in_layers = [], []
     for path in paths:
-        if _OTHER_TOWER.search(path):
+        if re.search(_OTHER_TOWER, path):
             continue
-        if match := _IN_A_LAYER.search(path):
-            in_layers.append((_ALL_EXPERTS.sub("mlp.experts", match[2] or ""), int(match[1])))
+        if match := re.search(_IN_A_LAYER, path):
+            in_layers.append((re.sub(_ALL_EXPERTS, "mlp.experts", match[2] or ""), int(match[1])))
         elif name := path.rpartition("*")[2].strip("."):
             everywhere.append(name)
     return everywhere, in_layers

@@ -14,7 +14,6 @@ from ai_foundations.replay.models import Model
 from ai_foundations.replay.network.modules import Network
 from ai_foundations.replay.network.weights import HEAD
 from ai_foundations.replay.step import embedding_and_loss
-from ai_foundations.replay.step.fsdp import with_fsdp
 from ai_foundations.replay.step.state import ModelState
 from ai_foundations.replay.tape import ops
 from ai_foundations.replay.tape.autograd import (
@@ -47,8 +46,11 @@ def replay(model: Model, workload: Workload, gpu: Gpu) -> Replay:
     stages = step.stages
     if workload.eval_batch_size:
         stages = stages + _evaluation(state, gpu, workload.eval_batch_size)
-    ledger = Ledger(list(with_fsdp(stages, state)) if state.fsdp else stages)
-    return Replay(state, ledger, step.net.kernels)
+    if state.fsdp:
+        from ai_foundations.replay.step.fsdp import with_fsdp  # few steps need it
+
+        stages = list(with_fsdp(stages, state))
+    return Replay(state, Ledger(stages), step.net.kernels)
 
 
 def _evaluation(state: ModelState, gpu: Gpu, batch_size: int) -> list[Stage]:
