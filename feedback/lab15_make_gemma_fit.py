@@ -118,6 +118,16 @@ EXERCISES = [
                 "but this one can be made to fit.",
             ),
             mistake(
+                "random weights",
+                ["random weights"],
+                {
+                    "    model = ": "    from transformers import AutoConfig\n    model = ",
+                    "from_pretrained(GEMMA": "from_config(AutoConfig.from_pretrained(GEMMA)",
+                },
+                "This model has Gemma's shape, but its weights are random numbers. Only the "
+                "model's `from_pretrained` loads what Gemma has learned.",
+            ),
+            mistake(
                 "left on the CPU",
                 ["not on the GPU"],
                 {'.to("cuda")': ""},
@@ -250,6 +260,18 @@ EXERCISES = [
                 {TRAINER: ONE_BACKWARD},
                 "The second sequence went in while the first still held all that it saved for "
                 "backward. Call `backward()` after each one. The gradients add up by themselves.",
+            ),
+            mistake(
+                "logits kept",
+                [FULL, "logits kept"],
+                {
+                    TRAINER: IN_PAIRS.replace("  model(", "  (output := model(").replace(
+                        ").loss", ")).loss"
+                    )
+                },
+                "The first sequence got through, but its logits are still on the GPU during the "
+                "second. A variable or a list holds the model's output. Keep only the loss, or "
+                "`del` the output before the next pass.",
             ),
             never_ran({".train()": ""}, "Making a `Trainer` does not start it: call `.train()`."),
             mistake(

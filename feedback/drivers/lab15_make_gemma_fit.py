@@ -4,19 +4,21 @@
 
 import logging
 import os
+import weakref
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from transformers import AutoModelForCausalLM, Cache, Gemma3Config
+from transformers import AutoModelForCausalLM, Cache, Gemma3Config, PreTrainedModel
 
 LAYERS, PARAMETERS, EMBEDDING = 34, 3_880_263_168, 262_208 * 2560
 MOST_OFFLOADED = 2**27  # bytes
 SHORT = 40  # tokens, in a first try on the tiny model
-SAMPLED_FROM = 64  # Gemma samples among this many of the likeliest tokens
+SHARPNESS = 64  # logits are multiplied by this, so that sampling too gives the likeliest token
 
 
 def gemma():
@@ -65,6 +67,8 @@ class Reading:
         decoder.embed_tokens.register_forward_pre_hook(self.embedding)
         decoder.register_forward_pre_hook(self.first_layer, with_kwargs=True)
         decoder.norm.register_forward_hook(self.last_layer)
+        self.logits = lambda: None
+        model.get_output_embeddings().register_forward_hook(self.head)
 
     def embedding(self, module, args):
         self.batch = args[0].tolist()
@@ -72,6 +76,7 @@ class Reading:
         self.trial.sign("a later pass", self.rows)
         waiting = sum(map(len, self.rows)) > self.learned_from and torch.is_grad_enabled()
         self.trial.sign("backward put off", waiting)
+        self.trial.sign("logits kept", self.logits() is not None)
         self.trial.sign("a long piece", len(self.batch[0]) > 5000)
 
     def first_layer(self, decoder, args, kwargs):
@@ -92,6 +97,9 @@ class Reading:
         self.longest = max(self.longest, len(self.context))
         if output.requires_grad:
             output.register_hook(self.gradient)
+
+    def head(self, module, args, output):
+        self.logits = weakref.ref(output)
 
     def gradient(self, grad):
         self.learned_from += grad.shape[0] * grad.shape[1]
@@ -143,14 +151,22 @@ def on_a_tiny_model(find_fault, answer, trial, length):
 
 
 def load_gemma(answer, trial):
+    load, loaded = vars(PreTrainedModel)["from_pretrained"].__func__, []
+
+    def note_and_load(*args, **kwargs):
+        loaded.append(True)
+        return load(*args, **kwargs)
+
     try:
-        model = answer()
+        with patch.object(PreTrainedModel, "from_pretrained", classmethod(note_and_load)):
+            model = answer()
     except torch.OutOfMemoryError:
         trial.sign("fp32", trial.gpu.holders[0].largest.startswith("float32"))
         raise
     trial.require(hasattr(model, "get_decoder"), "Return the model that transformers gives you.")
     weights = list(model.get_decoder().parameters())
     trial.sign("another model", sum(weight.numel() for weight in weights) != PARAMETERS)
+    trial.sign("random weights", not loaded)
     trial.sign("not on the GPU", not all(weight.is_cuda for weight in weights))
     trial.sign("fp16", any(weight.dtype == torch.half for weight in weights))
     usable = (torch.half, torch.bfloat16, torch.float32)
@@ -217,7 +233,8 @@ class Updates:
 
     def __init__(self, model):
         self.adapters = trained(model.get_decoder())
-        self.rows, self.gradients, self.are_fresh = [[]], [], []
+        self.rows: list[list[list[int]]] = [[]]
+        self.gradients, self.are_fresh = [], []
         self.arrived = [torch.zeros_like(weight) for weight in self.adapters]
         model.get_input_embeddings().register_forward_pre_hook(self.embedding)
         for weight, arrived in zip(self.adapters, self.arrived, strict=True):
@@ -247,7 +264,7 @@ def training_fault(answer, length):
         answer(model, optimizer, dataset)
     beginnings = [row[: SHORT - 2].tolist() for row in tokens]
     read = [
-        [at for row in rows for at, first in enumerate(beginnings) if row[: len(first)] == first]
+        {at for row in rows for at, first in enumerate(beginnings) if row[: len(first)] == first}
         for rows in updates.rows
     ]
     if unread := 6 - len({at for each in read for at in each}):
@@ -279,7 +296,8 @@ def train(answer, trial, length, earlier=None, tiny=False):
 
     def updating(*_):
         share = sum(weight.grad is not None for weight in adapters) / len(adapters)
-        updates.append(reading.learned_from * share)
+        if share:  # a step with no gradients changes nothing
+            updates.append(reading.learned_from * share)
 
     adapters[0].register_hook(lambda _: fresh.append(adapters[0].grad is None))
     with watching(model, trial) as reading, register_optimizer_step_pre_hook(updating):
@@ -347,6 +365,7 @@ def described(result):
 
 def generation_fault(answer, length):
     model, prompt = tiny_gemma(), examples(1, length)[0]["input_ids"][None].cuda()
+    model.lm_head.weight.data *= SHARPNESS
     result, cache, found = answer(model, prompt.clone()).cuda(), None, []
     with torch.no_grad():
         for piece in result[:, :-1].split(1024, dim=1):
@@ -354,12 +373,9 @@ def generation_fault(answer, length):
             found += output.logits[0]
             cache = output.past_key_values
     for number, (logits, token) in enumerate(zip(found[-2:], result[0, -2:], strict=True), 1):
-        if (place := int((logits > logits[token]).sum()) + 1) > SAMPLED_FROM:
-            sign = "least likely" if are_likeliest(-logits, token) else "not choices"
-            return (
-                sign,
-                f"of 1,000 tokens, your new token {number} is number {place:,} in likelihood",
-            )
+        if not are_likeliest(logits / SHARPNESS, token):
+            sign = "least likely" if are_likeliest(-logits / SHARPNESS, token) else "not choices"
+            return sign, f"new token {number} should be {int(logits.argmax())}, and is {int(token)}"
     return None
 
 

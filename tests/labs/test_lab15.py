@@ -158,6 +158,13 @@ def test_the_tiny_model_shows_what_the_real_size_cannot(name, cause):
     assert judge(exercise, tiny, observation).cause == cause
 
 
+@pytest.mark.full
+def test_a_token_from_the_logits_of_another_position_does_not_pass():
+    body = ROUTES["continue_prompt"][0].replace("logits_to_keep=1", "logits_to_keep=2")
+    verdict = with_body("continue_prompt", body.replace("logits.", "logits[:, :1]."))
+    assert verdict.cause == "not the model's choices"
+
+
 def test_a_full_card_shows_the_request_that_failed():
     exercise = EXERCISES["load_gemma"]
     evidence = verdict_on(exercise, exercise.reference.start).evidence

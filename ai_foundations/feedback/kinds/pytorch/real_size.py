@@ -66,7 +66,7 @@ class _Stages(Trials):
         return record if values.crash else _joined(record, values)
 
     def _earlier_answers(self, answer: Any) -> dict[str, Any]:
-        names = function.__globals__ if (function := own_function(answer)) else {}
+        names = getattr(own_function(answer), "__globals__", {})
         earlier = {name: names.get(name) for name in self.follows}
         return earlier if all(map(callable, earlier.values())) else {}
 
