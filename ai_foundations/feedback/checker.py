@@ -45,7 +45,7 @@ class Checker:
         self._solutions = solutions
         self._verdicts: dict[str, Verdict] = {}
         self._passed: dict[str, Any] = {}  # PyTorch answers, which are slow to check again
-        self._code_checked: dict[str, Any] = {}
+        self._last_seen: dict[str, object] = {}  # of each answer, to tell when it changes
         self._hints_given: Counter[str] = Counter()
         self._runs = CellRuns.of_this_kernel()
         if shell := notebook_shell():
@@ -214,12 +214,13 @@ class Checker:
         return [name for name, other in others if exercise.name in getattr(other, "follows", ())]
 
     def _outdate_followers(self, exercise: Exercise, answer: Any) -> None:
-        code = getattr(answer, "__code__", answer)
+        # The figures show a change that was made in another cell, such as to a setting.
+        state = getattr(answer, "__code__", answer), self._verdicts[exercise.name].evidence
         for later in self._followers(exercise):
             self._passed.pop(later, None)
-            if later in self._verdicts and self._code_checked.get(exercise.name) != code:
+            if later in self._verdicts and self._last_seen.get(exercise.name) != state:
                 self._verdicts[later] = NotRun(later, Status.ERROR, "not run")
-        self._code_checked[exercise.name] = code
+        self._last_seen[exercise.name] = state
 
 
 @contextmanager

@@ -155,7 +155,7 @@ class RealSizeExercise(Exercise):
             return verdict(Status.WRONG, FULL, f"{opening} See below what holds the memory.")
         if crash:
             lines = "\n".join(filter(None, faults.crash_evidence(crash)))
-            return Verdict(self.name, Status.ERROR, *faults.crash_finding(crash), lines)
+            return Verdict(self.name, Status.ERROR, *faults.crash_finding(crash, code), lines)
         if run.objection:
             return Verdict(self.name, Status.WRONG, faults.RESULT, run.objection)
         note = f"It runs to its end on the virtual {self.gpu}"
