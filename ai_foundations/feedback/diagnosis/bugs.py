@@ -35,6 +35,7 @@ _KINDS = {
     "return": "a result that is not returned",
     "rounding": "rounding that is missing, unwanted or in the wrong direction",
     "sign": "adding in place of subtracting, or the other way round",
+    "surplus": "too much arithmetic: one of your variables already has the value that is needed",
     "term": "something that is not added or taken away, and should be",
     "value": "the wrong text or value",
     # Only in PyTorch code

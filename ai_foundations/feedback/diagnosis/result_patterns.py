@@ -272,6 +272,13 @@ class Results:
                     if gap > 0
                     else "a fixed amount too little"
                 )
+                if not math.isclose(slope, 1, rel_tol=TOLERANCE):
+                    step = "added, as by a stray `+`" if gap > 0 else "taken away"
+                    message = (
+                        f"Your result is the right one times {written(slope)}, with a fixed amount "
+                        f"then {step}."
+                    )
+                    return [Finding("a fixed amount", message)]
                 return [
                     Finding("a fixed amount", f"Whatever the arguments, your result has {fault}.")
                 ]

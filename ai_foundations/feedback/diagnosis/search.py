@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from itertools import islice, permutations, product
 from operator import attrgetter
 from statistics import fmean
@@ -67,6 +68,18 @@ def _score(numbers: list[float], sizes: list[float], measure: Callable[[float], 
 def _cut_length(edit: Edit) -> int:
     """How much of the learner's code an edit deletes."""
     return sum(end - start for start, end in edit.marks) if edit.kind.startswith("extra") else 0
+
+
+def _at_its_limit(edit: Edit, beyond: float, _: Any, variables: dict[str, Any]) -> Any:
+    return edit.change and edit.change(beyond, variables)
+
+
+def _is_a_rewrite(*pair: Edit) -> bool:
+    """Whether two edits only swap the learner's work for the reference's, and name no two bugs."""
+    cheaper, dearer = sorted(pair, key=_cost)
+    is_deletion = cheaper.kind in ("extra term", "extra factor")
+    is_inserted = dearer.cost >= costs.FROM_REFERENCE and dearer.kind in ("term", "factor")
+    return (is_deletion and is_inserted) or cheaper.cost >= costs.REFERENCE_FACTOR
 
 
 def _together(*edits: Edit) -> float:
@@ -178,8 +191,24 @@ class _Search:
         if all(matches(call(row), target[row]) for row in rows):
             if not all(matches(call(row), target[row], _EXACT) for row in self._probes):
                 repair = repair._replace(cost=repair.cost + costs.INEXACT)
-            self._found.append(repair)
+            self._found.append(repair._replace(edits=self._named_truly(repair.edits, target)))
             self._ceiling = min(self._ceiling, repair.cost + costs.TIE)
+
+    def _named_truly(self, edits: tuple[Edit, ...], target: Sequence[Any]) -> tuple[Edit, ...]:
+        """A limit that applies on every call is no limit: its variable replaces the value."""
+        for at, edit in enumerate(edits):
+            for beyond in (math.inf, -math.inf) if edit.kind == "limit" and edit.change else ():
+                always = edit._replace(change=partial(_at_its_limit, edit, beyond))
+                call = self._program.edited(*edits[:at], always, *edits[at + 1 :])
+                if all(matches(call(row), target[row]) for row in self._results):
+                    return (*edits[:at], edit._replace(kind="surplus"), *edits[at + 1 :])
+        return edits
+
+    def _own_deletions(self, edits: Sequence[Edit]) -> Sequence[Edit]:
+        """A step that the answer and a helper both take is the answer's: others use the helper."""
+        start, end = self._program.span(self._program.root.body[0])
+        own = [edit for edit in edits if all(start <= a and b <= end for a, b in edit.marks)]
+        return own if any(edit.kind.startswith("extra") for edit in own) else edits
 
     def _try_each(
         self, edits: Iterable[Edit], row: int, *first: Edit
@@ -316,13 +345,18 @@ class _Search:
                 is_clear &= repair.mistake == best.mistake and self._likeness(order, bugs) >= 4
                 for bug, edit in zip(bugs, order, strict=True):
                     bug.append(edit)
-        found = [Bug([*dict.fromkeys(Fix(e.kind, e.marks) for e in bug)]) for bug in bugs]
+        found = [
+            Bug([*dict.fromkeys(Fix(e.kind, e.marks) for e in self._own_deletions(bug))])
+            for bug in bugs
+        ]
         if best.mistake is not None:
             if not is_clear and any(each.mistake not in (None, best.mistake) for each in repairs):
                 return self._worked_example()
             found.append(Bug([], best.mistake))
         elif len(bugs) == 2 and bugs[0][0].marks == bugs[1][0].marks:
             found = [Bug([Fix("part", bugs[0][0].marks)])]
+        elif len(bugs) == 2 and _is_a_rewrite(*best.edits):
+            found = [Bug([Fix("part", [span for edit in best.edits for span in edit.marks])])]
         elif len(bugs) == 2 and is_clear:  # what is left once the other bug is fixed
             pairs = zip(found, bugs[::-1], strict=True)
             found = [Bug(bug.fixes, self._mistake_left(other[0])) for bug, other in pairs]

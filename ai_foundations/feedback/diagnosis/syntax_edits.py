@@ -207,7 +207,7 @@ class SyntaxEdits:
         for node, parent in self._program.expressions:
             for edit in self._of_node(node, parent):
                 yield edit
-                if edit.kind in ("comparison", "rounding") and len(edit.splices) == 1:
+                if edit.kind in ("comparison", "rounding", "operator") and len(edit.splices) == 1:
                     start, end, new = edit.splices[0]
                     repeats[self._source[start:end], new].append(edit)
         for edits in repeats.values():  # one bug, made in several places

@@ -103,7 +103,8 @@ class ValueEdits:
 
     def _options(self, node: ast.expr, parent: ast.AST) -> Iterator[Option]:
         is_first = node is getattr(parent, "left", None)
-        if node is getattr(parent, "test", None) or isinstance(node, ast.Compare):
+        is_test = node is getattr(parent, "test", None) or node in getattr(parent, "ifs", ())
+        if is_test or isinstance(node, ast.Compare):
             yield from self._conditions()
         elif node is getattr(parent, "iter", None):
             yield (
