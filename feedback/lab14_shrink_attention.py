@@ -323,7 +323,7 @@ EXERCISES = [
     TorchExercise(
         "read_tokens",
         sources["read_tokens"],
-        sizes=[{"batch": 2, "prompt": 10, "chunk": 4}, {"batch": 1, "prompt": 440, "chunk": 64}],
+        sizes=[{"batch": 2, "prompt": 11, "chunk": 3}, {"batch": 1, "prompt": 440, "chunk": 64}],
         probes=named("batch prompt chunk", (1, 2, 5), (2, 5, 3)),
         probe_runs=1000,
         memory=1.6,
@@ -400,8 +400,6 @@ EXERCISES = [
                 {"tokens.split(chunk, dim=1)": "[tokens]"},
                 "More than `chunk` positions go through the layers at once, so the activations "
                 "and the mask are large. Cut the tokens into chunks, and let the cache join them.",
-                signs=["not in chunks"],
-                same_cost=False,
             ),
         ],
     ),

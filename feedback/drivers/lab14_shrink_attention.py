@@ -90,7 +90,7 @@ def read_tokens(answer: Any, trial: Trial, batch: int, prompt: int, chunk: int) 
     texts = [torch.randint(config.vocab_size, (batch, n)).cuda() for n in calls.values()]
 
     def watch_layers(_: Any, inputs: Any, output: torch.Tensor) -> None:
-        trial.sign("not in chunks", output.shape[1] > chunk)
+        trial.require(output.shape[1] <= chunk, "A piece of the tokens is longer than `chunk`.")
 
     def watch_head(_: Any, inputs: Any, output: torch.Tensor) -> None:
         trial.sign("many logits", output.numel() > batch * 5 * config.vocab_size)

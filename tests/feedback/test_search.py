@@ -157,3 +157,35 @@ def test_edits_never_repeat_a_text_a_huge_number_of_times():
 def test_marked_code_stays_text_on_the_card():
     html = check("params", "return gb(p * 4)  # <script>")._repr_html_()
     assert "&lt;script&gt;" in html and "^" not in html and ">4</b>" in html
+
+
+def test_a_right_test_in_a_comprehension_is_not_blamed():
+    body = (
+        "places = [i for i, t in enumerate(trainable) if t];"
+        "return places[-1] - places[0] + 1 if places else 0"
+    )
+    verdict = verdict_on(6, "layers_that_save", body)
+    assert verdict.cause == "part" and "places[-1]" in marked(verdict)
+    assert reply(verdict, load_lab(6).exercises["layers_that_save"])["mistakes"] == []
+
+
+def test_a_result_that_is_too_small_is_not_called_too_much():
+    verdict = verdict_on(7, "rule_of_thumb_gb", "return param_count * bits / 8 / 1e9 + 0.2")
+    assert "too much" not in verdict.message and "0.8333" in verdict.message
+
+
+def test_steps_that_are_all_added_up_are_not_called_a_missing_limit():
+    body = "token = D * b;row = token * L;batch = row * B;all_ = batch * N;"
+    assert check("activations", f"{body}return gb(token + row + batch + all_)").cause == "surplus"
+
+
+def test_a_step_that_a_helper_also_takes_is_marked_in_the_answer_alone():
+    source = (
+        "def calculate_param_memory(param_count, bytes_per_param):\n"
+        "    return formatting.bytes_to_gb(param_count * bytes_per_param)\n"
+        "def calculate_gradient_memory(param_count, bytes_per_param):\n"
+        "    size = calculate_param_memory(param_count, bytes_per_param)\n"
+        "    return formatting.bytes_to_gb(size)\n"
+    )
+    verdict = load_lab(1).check(define(source, name="calculate_gradient_memory"))
+    assert marked(verdict) == ["formatting.bytes_to_gb(size)"]
