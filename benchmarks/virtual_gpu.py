@@ -1,9 +1,11 @@
-"""A Gemma 3 4B training step on the virtual GPU, beside the same step under PyTorch's MemTracker.
+"""Gemma 3 4B training steps on the virtual GPU, beside the same steps on PyTorch's fake tensors.
 
-Both build the model, and make one step of 8 sequences of 1,024 tokens in bfloat16 with AdamW.
-Each starts in a new process, so that no cache is warm. Imports are not timed.
+Bare fake tensors count nothing. MemTracker counts their memory. Each runner builds the model, and
+makes two steps of 8 sequences of 1,024 tokens in bfloat16 with AdamW. Each starts in a new process,
+so the first step has no warm cache. Only the steps are timed, in processor time.
 """
 
+import json
 import subprocess
 import sys
 import time
@@ -13,11 +15,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._tools.mem_tracker import MemTracker
 from transformers import AutoConfig, Gemma3ForCausalLM, masking_utils
 
-import ai_foundations.virtual.session  # noqa: F401 (so that it is not timed)
 from ai_foundations.measure import virtual_gpu
 from ai_foundations.memory import load_model
 
 CONFIG = AutoConfig.for_model(**load_model("gemma-3-4b").config).get_text_config()
+MOST_TIMES_FAKE = 1.5
 
 
 def build(device):
@@ -27,40 +29,58 @@ def build(device):
 
 
 def step(model, optimizer):
+    started = time.process_time()
     tokens = torch.zeros(8, 1024, dtype=torch.long, device=model.device)
     model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
     optimizer.step()
+    optimizer.zero_grad()
+    return time.process_time() - started
+
+
+def fake_tensors():
+    masking_utils.find_packed_sequence_indices = lambda _: None  # it needs values
+    return FakeTensorMode(allow_non_fake_inputs=True)
 
 
 def virtual():
-    with virtual_gpu("H200") as gpu:
-        step(*build("cuda"))
-    return gpu.peak_bytes
+    with virtual_gpu("H200"):
+        job = build("cuda")
+        return step(*job), step(*job)
+
+
+def fake():
+    with fake_tensors():
+        job = build("cpu")
+        return step(*job), step(*job)
 
 
 def memtracker():
-    masking_utils.find_packed_sequence_indices = lambda _: None  # it needs values
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        model, optimizer = build("cpu")
-        tracker = MemTracker()
-        tracker.track_external(model, optimizer)
+    with fake_tensors():
+        job, tracker = build("cpu"), MemTracker()
+        tracker.track_external(*job)
         with tracker:
-            step(model, optimizer)
-    return tracker.get_tracker_snapshot("peak")[torch.device("cpu")]["Total"]
+            first = step(*job)
+            tracker.reset_mod_stats()
+            return first, step(*job)
+
+
+RUNNERS = {"virtual": virtual, "fake": fake, "memtracker": memtracker}
 
 
 def main():
     if sys.argv[1:]:
-        started = time.process_time()
-        peak = {"virtual": virtual, "memtracker": memtracker}[sys.argv[1]]()
-        print(time.process_time() - started, peak)
+        print(json.dumps(RUNNERS[sys.argv[1]]()))
         return
-    seconds = {}
-    for name in ("virtual", "memtracker"):
-        output = subprocess.check_output([sys.executable, __file__, name], text=True)
-        seconds[name], peak = map(float, output.split())
-        print(f"{name}: {seconds[name]:.2f} s of processor time, peak {peak / 2**30:.2f} GB")
-    print(f"{seconds['memtracker'] / seconds['virtual']:.1f} times faster")
+    seconds = {
+        name: json.loads(subprocess.check_output([sys.executable, __file__, name]))
+        for name in RUNNERS
+    }
+    for name, (first, second) in seconds.items():
+        print(f"{name}: {first:.2f} s for the first step, {second:.2f} s for the second")
+    ratios = [ours / bare for ours, bare in zip(seconds["virtual"], seconds["fake"], strict=True)]
+    print(f"{ratios[0]:.2f} and {ratios[1]:.2f} times the time of bare fake tensors")
+    if max(ratios) > MOST_TIMES_FAKE:
+        sys.exit(f"That is over {MOST_TIMES_FAKE}.")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import torch
 
 from ai_foundations.display.timeline import highs
 from ai_foundations.virtual.devices import untraced
+from ai_foundations.virtual.garbage import uncollected
 from ai_foundations.virtual.gpu import VirtualGpu, virtual_gpu
 from ai_foundations.virtual.source import users_line
 
@@ -238,6 +239,7 @@ def run_trial(
         nullcontext() if values else _in_a_scratch_folder(),
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
+        uncollected(),
         virtual_gpu(card, values=values) as gpu,
     ):
         torch.manual_seed(seed)

@@ -144,6 +144,12 @@ POLICIES = {
 }
 
 
+def policy_of(name: str) -> str | None:
+    """The lists differ a little between releases: PyTorch 2.11 leaves `rms_norm` alone."""
+    is_cast = name in RECURRENT or internals.has_kernel(f"aten::{name}", "AutocastCUDA")
+    return POLICIES.get(name) if is_cast else None
+
+
 class Autocast:
     """Casts an operator's arguments. It keeps each weight's cast until `clear`, as PyTorch does."""
 

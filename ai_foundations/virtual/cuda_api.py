@@ -13,9 +13,10 @@ from ai_foundations.display.numbers import size_text
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.devices import names_gpu
+from ai_foundations.virtual.garbage import frees
 from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.patching import Patches
-from ai_foundations.virtual.source import users_line
+from ai_foundations.virtual.source import called_by_user, users_line
 from ai_foundations.virtual.storage import CPU, CUDA
 from ai_foundations.virtual.tracer import Tracer
 
@@ -55,10 +56,14 @@ def refuses(what: str, way_out: str) -> Callable[..., Any]:
 
 
 _no_snapshots = refuses("memory snapshots", "Its own report says what holds the memory.")
-_no_real_cuda = refuses(
-    "code that needs CUDA itself",
-    "That is a custom kernel, or work on the GPU from another thread or process.",
-)
+
+
+def _no_real_cuda(ledger: GpuLedger) -> None:
+    error = refusal(
+        "code that needs CUDA itself",
+        "That is a custom kernel, or a thread that was started before the GPU was opened.",
+    )
+    raise error
 
 
 class Stream(nullcontext[None]):
@@ -136,7 +141,7 @@ def _tensor_type(name: str) -> type:
     return Kind(name, (), {"__module__": "torch.cuda", "dtype": on_cpu.dtype})
 
 
-def _card(ledger: GpuLedger, gpus: int) -> dict[str, Any]:
+def _card(ledger: GpuLedger, gpus: int | None) -> dict[str, Any]:
     card = ledger.card
     name = f"{card} (virtual)"
     major, minor = card.capability
@@ -151,6 +156,16 @@ def _card(ledger: GpuLedger, gpus: int) -> dict[str, Any]:
         memory_bus_width=0,
     )
     stream = Stream()
+
+    def count() -> int:
+        if not gpus and called_by_user():
+            ledger.notes.setdefault(
+                "ranks",
+                f"The code counted the GPUs ({users_line()}), and found one. For a job that "
+                "`torchrun` starts on several, use `dry-run --gpus N`.",
+            )
+        return gpus or 1
+
     return {
         **dict.fromkeys(_DO_NOTHING, _returns(None)),
         **dict.fromkeys(("is_available", "is_initialized"), _returns(True)),
@@ -161,7 +176,7 @@ def _card(ledger: GpuLedger, gpus: int) -> dict[str, Any]:
         **dict.fromkeys(("Stream", "StreamContext"), Stream),
         "stream": _returns(stream),
         "Event": Event,
-        "device_count": _returns(gpus),
+        "device_count": count,
         "current_accelerator": _returns(torch.device("cuda")),
         "get_device_name": _returns(name),
         "get_device_capability": _returns(card.capability),
@@ -184,6 +199,7 @@ def _memory(ledger: GpuLedger) -> dict[str, Any]:
     usable = allocator.capacity_bytes
 
     def stats(device: Any = None) -> dict[str, int]:
+        frees.settle()
         figures: dict[str, int] = defaultdict(int)
         for name in ("allocated_bytes", "active_bytes"):
             figures[f"{name}.all.current"] = ledger.allocated_bytes
@@ -234,15 +250,18 @@ def _random(generator: torch.Generator) -> dict[str, Any]:
     }
 
 
-def patch_cuda(patches: Patches, tracer: Tracer, gpus: int) -> None:
+def patch_cuda(patches: Patches, tracer: Tracer, gpus: int | None) -> None:
     ledger = tracer.ledger
     replacements = {**_card(ledger, gpus), **_memory(ledger), **_random(tracer.generator)}
     for name, replacement in replacements.items():
         for module in _MODULES:
             if hasattr(module, name):
                 patches.set(module, name, replacement)
+    patches.set(*internals.GET_ACCELERATOR, _returns(torch.device("cuda")))
+    torch.get_device_module.cache_clear()
+    patches.callback(torch.get_device_module.cache_clear)
     patches.set(*internals.CUDA_IS_INITIALIZED, True)
-    patches.set(*internals.CUDA_LAZY_INIT, _no_real_cuda)
+    patches.set(*internals.CUDA_LAZY_INIT, lambda: _no_real_cuda(ledger))
     patches.set(*internals.RECORD_MEMORY_HISTORY, _returns(None))
     patches.set(*internals.SNAPSHOT, _no_snapshots)
     patches.set(*internals.DUMP_SNAPSHOT, _no_snapshots)

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual import torch_internals as internals
-from ai_foundations.virtual.placeholders import MAX_INTEGERS, placeholder
+from ai_foundations.virtual.placeholders import MAX_FLOATS, MAX_INTEGERS, nested_lists, placeholder
 from ai_foundations.virtual.source import users_line
 from ai_foundations.virtual.storage import (
     CPU,
@@ -61,6 +61,8 @@ class DeviceMode(TorchFunctionMode):
         self.tracer = tracer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not self.tracer.is_open:  # in a thread that has outlived the GPU
+            return func(*args, **(kwargs or {}))
         if handler := _HANDLERS.get(func):
             return handler(self, func, *args, **(kwargs or {}))
         if not kwargs and getattr(*internals.CURRENT_DEVICE) is None:
@@ -70,11 +72,12 @@ class DeviceMode(TorchFunctionMode):
         return self.run(TorchCall((args, [*kwargs.values()]), to_gpu), func, *args, **kwargs)
 
     def run(self, call: TorchCall, func: Any, /, *args: Any, **kwargs: Any) -> Any:
-        outer, self.tracer.call = self.tracer.call, call
+        thread = self.tracer.thread
+        outer, thread.call = thread.call, call
         try:
             return func(*args, **kwargs)
         finally:
-            self.tracer.call = outer
+            thread.call = outer
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
@@ -249,6 +252,8 @@ def _tolist(mode: DeviceMode, func: Any, tensor: Tensor) -> Any:
         mode.tracer.ledger.offloaded_bytes += tensor.nbytes
     readable = _readable(mode, tensor)
     with untraced():
+        if readable is not tensor and tensor.numel() > MAX_FLOATS:
+            return nested_lists(readable[(0,) * tensor.dim()].item(), tensor.shape)
         return func(readable)
 
 

@@ -111,7 +111,6 @@ class FirstRank:
         patches.set(sys, "excepthook", sys.excepthook)  # a process group replaces it
         patches.callback(_destroy_process_group)
         patches.wrap(*names.NEW_GROUP, _new_group)
-        patches.set(*names.GET_ACCELERATOR, lambda *_: torch.device("cuda"))
         patches.wrap_everywhere(*names.SHARES_SEED, lambda _, mesh: False)
         patches.set(torch.cuda.nccl, "version", lambda: _NCCL_VERSION)
         # Its kernels exist only for CUDA. It keeps what plain batch norm keeps.

@@ -9,14 +9,14 @@ are caught too. The dispatch key is a spare one, and is switched on for one thre
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
 import torch
 
 from ai_foundations.virtual import torch_internals as internals
-from ai_foundations.virtual.autocast import POLICIES, Autocast
+from ai_foundations.virtual.autocast import POLICIES, Autocast, policy_of
 from ai_foundations.virtual.storage import tensors_in
 
 # Takes an operator's arguments. It returns NotImplemented to leave the call to PyTorch.
@@ -76,6 +76,22 @@ class _Router:
             return result
 
 
+@cache
+def _pass_other_operators() -> torch.library.Library:
+    """For the life of the process, since a thread may outlive the GPU that it started on."""
+    library = torch.library.Library("_", "IMPL")
+    library.fallback(torch.library.fallthrough_kernel, KEY.name)
+    return library
+
+
+@contextmanager
+def routed() -> Iterator[None]:
+    """Sends this thread's operators to the replacements."""
+    _pass_other_operators()
+    with internals.IncludeKey(KEY), internals.SetKeyExcluded(KEY, False):
+        yield
+
+
 @contextmanager
 def like_cuda(
     replacements: Mapping[str, Replacement], on_gpu: Callable[[Any], bool], device_type: str
@@ -91,19 +107,14 @@ def like_cuda(
         autocast.clear()
 
     with (
-        internals.scoped_library("_", "IMPL") as others,
         internals.scoped_library("aten", "IMPL") as library,
         patch.object(torch, "clear_autocast_cache", clear_both),
     ):
-        others.fallback(torch.library.fallthrough_kernel, KEY.name)
         for name in {*POLICIES, *replacements}:
             operator = internals.aten(name if "." in name else f"{name}.default")
-            kernel = partial(router.run, operator, POLICIES.get(name), replacements.get(name))
+            kernel = partial(router.run, operator, policy_of(name), replacements.get(name))
             library.impl(operator, kernel, KEY.name, with_keyset=True)
-        with (
-            internals.IncludeKey(KEY),
-            internals.SetKeyExcluded(KEY, False),
-        ):
+        with routed():
             try:
                 yield
             finally:

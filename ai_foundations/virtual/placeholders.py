@@ -7,7 +7,9 @@ A number reads as 1, and an integer as 0. Indices are spread evenly, so that eac
 mixture gets its share of tokens. A mask selects everything, which takes the most memory.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import repeat
 from math import prod
 from typing import Any, NamedTuple
 
@@ -28,6 +30,9 @@ aten = torch.ops.aten
 
 MAX_FLOATS = 2**16  # the largest results that are really computed when values are not asked for
 MAX_INTEGERS = 2**22
+# Once values take this much RAM, only tiny results get theirs. Floats and integers each have it.
+MAX_DATA_BYTES = 2**28
+_MAX_TINY_BYTES = 2**10
 _MAX_TESTED = 2**12  # the largest tensor without values on which a comparison is evaluated
 _MAX_FILLED = 2**26
 
@@ -68,12 +73,16 @@ class Layout(NamedTuple):
 _kept: dict[Any, Any] = {}
 
 
-def _key(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.shape, value.stride(), value.dtype
-    if isinstance(value, (list, tuple)):
-        return tuple([_key(item) for item in value])
-    return None if isinstance(value, internals.Generator) else (type(value), value)
+def _key(values: Iterable[Any]) -> tuple[Any, ...]:
+    key: list[Any] = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            key += value.shape, value.stride(), value.dtype
+        elif isinstance(value, (list, tuple)):
+            key.append(_key(value))
+        elif not isinstance(value, internals.Generator):
+            key += type(value), value
+    return tuple(key)
 
 
 def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
@@ -97,12 +106,12 @@ def _run_on_meta(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def layouts(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """What the operator would return, with a `Layout` for each tensor."""
-    key = (operator, _key(args), _key(list(kwargs.items())), torch.get_default_dtype())
-    if key not in _kept:
+    key = (operator, _key(args), _key(kwargs.items()), torch.get_default_dtype())
+    if (found := _kept.get(key)) is None:
         if len(_kept) > _MAX_KEPT:
             _kept.clear()
-        _kept[key] = _run_on_meta(operator, args, kwargs)
-    return _kept[key]
+        found = _kept[key] = _run_on_meta(operator, args, kwargs)
+    return found
 
 
 def each_layout(results: Any) -> Iterator[Layout]:
@@ -129,6 +138,36 @@ def build(results: Any, inputs: list[torch.Tensor]) -> Any:
 
 def is_small(layout: Layout) -> bool:
     return prod(layout.shape) <= (MAX_FLOATS if layout.dtype.is_floating_point else MAX_INTEGERS)
+
+
+def is_tiny(layout: Layout) -> bool:
+    return layout.num_bytes <= _MAX_TINY_BYTES
+
+
+class Repeated(Sequence[Any]):
+    """Stands in for a list that is too long for the RAM, and has one item at every place."""
+
+    def __init__(self, item: Any, length: int) -> None:
+        self._item, self._places = item, range(length)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        places = self._places[index]
+        return _repeated(self._item, len(places)) if isinstance(places, range) else self._item
+
+    def __iter__(self) -> Iterator[Any]:
+        return repeat(self._item, len(self))
+
+
+def _repeated(item: Any, length: int) -> Sequence[Any]:
+    return [item] * length if length <= MAX_INTEGERS else Repeated(item, length)
+
+
+def nested_lists(item: Any, shape: Sequence[int]) -> Any:
+    """What `tolist` gives for a large placeholder. All of its rows are one list."""
+    return reduce(_repeated, reversed(shape), item)
 
 
 def placeholder(tensor: torch.Tensor) -> torch.Tensor:
@@ -162,12 +201,18 @@ def _even_indices(operator: Any, args: Any, kwargs: dict[str, Any], shape: Any) 
     return indices.view(*others, length).movedim(-1, dim).contiguous()
 
 
-def results(operator: Any, args: Any, kwargs: dict[str, Any], expected: Any) -> Any:
+def results(
+    operator: Any,
+    args: Any,
+    kwargs: dict[str, Any],
+    expected: Any,
+    has_values: Callable[[Layout], bool],
+) -> Any:
     """The results of an operator that is not computed. Small integer ones get made-up data."""
     inputs = tensors_in((*args, *kwargs.values()))
     each = list(each_layout(expected))
     last = each[-1] if each else None
-    if last and last.argument is None and not last.dtype.is_floating_point and is_small(last):
+    if last and last.argument is None and not last.dtype.is_floating_point and has_values(last):
         if operator in _INDEXING:
             indices = _made_up(_even_indices(operator, args, kwargs, last.shape))
             return indices if len(each) == 1 else (build(each[0], inputs), indices)

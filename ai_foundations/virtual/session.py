@@ -2,7 +2,6 @@
 
 # mypy: allow-untyped-calls
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -16,6 +15,7 @@ from ai_foundations.virtual.cuda_api import patch_cuda
 from ai_foundations.virtual.devices import DeviceMode
 from ai_foundations.virtual.distributed import FirstRank
 from ai_foundations.virtual.fused import replacements
+from ai_foundations.virtual.garbage import frees
 from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.libraries import patch_libraries
 from ai_foundations.virtual.operators import like_cuda
@@ -59,16 +59,15 @@ def running(
         patches.callback(_one_at_a_time.release)
         if not values:
             patches.enter_context(keeping_existing_files(ledger.notes, is_made_up))
-        if gc.isenabled():  # when it runs differs from machine to machine, and so would the peak
-            gc.disable()
-            patches.callback(gc.enable)
         patches.callback(seal_tensors_without_values)
         patches.callback(setattr, ledger, "open", False)
         patches.callback(_restore_default_device, _default_device())
+        frees.install(patches)
         tracer = Tracer(ledger, values)
+        patches.callback(setattr, tracer, "is_open", False)
         mode = DeviceMode(tracer)
         TrainingWatcher(mode, after_step).install(patches)
-        patch_cuda(patches, tracer, gpus or 1)
+        patch_cuda(patches, tracer, gpus)
         patch_torch(patches, tracer)
         FirstRank(patches, mode, gpus).install()
         Checkpoints(tracer).install(patches)

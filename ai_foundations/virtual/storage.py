@@ -18,6 +18,7 @@ import torch
 
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual import torch_internals as internals
+from ai_foundations.virtual.garbage import frees
 from ai_foundations.virtual.ledger import GpuAllocation, GpuLedger, Kind
 from ai_foundations.virtual.source import users_line
 
@@ -36,20 +37,34 @@ class Values(IntEnum):
     NONE = 2
 
 
+class DataInRam:
+    """Counts the RAM that holds the values of tensors on the GPU."""
+
+    def __init__(self) -> None:
+        self.num_bytes = 0
+
+    def add(self, tag: "Tag", num_bytes: int) -> None:
+        tag.data = self, num_bytes
+        self.num_bytes += num_bytes
+
+
 class Tag:
     """Lives as long as its storage, and gives the storage's memory back when it dies."""
 
-    __slots__ = ("__weakref__", "allocation", "ledger", "pinned", "values")
+    __slots__ = ("__weakref__", "allocation", "data", "ledger", "pinned", "values")
 
     def __init__(self) -> None:
         self.values = Values.REAL
         self.ledger: GpuLedger | None = None
         self.allocation: GpuAllocation | None = None
         self.pinned = False
+        self.data: tuple[DataInRam, int] | None = None  # the count that its values are in
 
     def __del__(self) -> None:
         if self.ledger and self.allocation:
-            self.ledger.free(self.allocation)
+            frees.add(self.ledger, self.allocation)
+        if self.data:
+            self.data[0].num_bytes -= self.data[1]
 
     @property
     def on_gpu(self) -> bool:
@@ -155,9 +170,11 @@ def without_values(
 ) -> torch.Tensor:
     """A CPU tensor whose storage has a size and no memory."""
     storage = internals.storage_at_address(_zero_pages().data_ptr(), CPU, num_bytes)
+    tag = storage.__dict__["virtual"] = Tag()
+    tag.values = Values.NONE
+    _without_values.add(tag)
     tensor = torch.empty(0, dtype=dtype, device=CPU).set_(storage, 0, shape, stride)
     internals.forbid_writes(tensor)
-    degrade(tensor, Values.NONE)
     return tensor
 
 

@@ -1,15 +1,13 @@
 """Patches the parts of PyTorch outside `torch.cuda` that need a GPU, such as pinned memory."""
 
-import threading
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
 
 from ai_foundations.virtual import torch_internals as internals
-from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.patching import Patches
-from ai_foundations.virtual.source import called_by_user, users_line
+from ai_foundations.virtual.source import users_line
 from ai_foundations.virtual.storage import CUDA, Values, own_tag, tag_of
 from ai_foundations.virtual.tracer import Tracer
 
@@ -45,23 +43,30 @@ def _truncated_normal(fill: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any
     return tensor if tag_of(tensor).values is Values.NONE else fill(tensor, *args, **kwargs)
 
 
-def _uncompiled(ledger: GpuLedger, model: Any = None, **options: Any) -> Any:
-    ledger.notes.setdefault(
-        "compile",
-        f"`torch.compile` was skipped ({users_line()}), so the figures are for the code as "
-        "written. Compiled code often needs less, and with CUDA graphs it may need more.",
-    )
-    return (lambda function: function) if model is None else model
+def _uncompiled(tracer: Tracer, model: Any = None, **options: Any) -> Any:
+    """Libraries compile functions as they are imported. Only one that is called gets a note."""
+    if model is None:
+        return partial(_uncompiled, tracer, **options)
 
-
-def _start_thread(ledger: GpuLedger, start: Any, thread: threading.Thread) -> None:
-    if called_by_user():
-        ledger.notes.setdefault(
-            "thread",
-            f"The code starts a thread ({users_line()}). The virtual GPU does not count what "
-            "other threads do, so run any GPU work in the main thread.",
+    def note() -> None:
+        tracer.ledger.notes.setdefault(
+            "compile",
+            f"`torch.compile` was skipped ({users_line()}), so the figures are for the code as "
+            "written. Compiled code often needs less, and with CUDA graphs it may need more.",
         )
-    start(thread)
+
+    if isinstance(model, torch.nn.Module):
+        note()
+        return model
+
+    @wraps(model)
+    def uncompiled(*args: Any, **kwargs: Any) -> Any:
+        if not tracer.is_open:
+            return torch.compile(model, **options)(*args, **kwargs)
+        note()
+        return model(*args, **kwargs)
+
+    return uncompiled
 
 
 def _on_one_gpu(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
@@ -72,17 +77,15 @@ def _on_one_gpu(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def patch_torch(patches: Patches, tracer: Tracer) -> None:
-    ledger = tracer.ledger
     # On the class, because a DataLoader pins its batches in a thread of its own.
     patches.set(torch.Tensor, "pin_memory", _pin_memory)
     patches.set(torch.Tensor, "is_pinned", lambda tensor, device=None: tag_of(tensor).pinned)
     patches.wrap(torch.UntypedStorage, "data_ptr", _address)
     patches.wrap(torch.UntypedStorage, "resize_", partial(_resize, tracer))
     patches.wrap(*internals.TRUNCATED_NORMAL, _truncated_normal)
-    patches.set(torch, "compile", lambda *args, **kwargs: _uncompiled(ledger, *args, **kwargs))
+    patches.set(torch, "compile", lambda *args, **kwargs: _uncompiled(tracer, *args, **kwargs))
     patches.set(torch.nn.RNNBase, "flatten_parameters", lambda module: None)
     patches.set(torch.nn.DataParallel, "forward", _on_one_gpu)
     patches.set(*internals.CHECK_GPU_BALANCE, lambda ids: None)
-    patches.wrap(threading.Thread, "start", partial(_start_thread, ledger))
     if not tracer.values:  # placeholders are no probabilities
         patches.set(*internals.VALIDATE_DISTRIBUTIONS, False)

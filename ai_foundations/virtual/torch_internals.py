@@ -4,6 +4,8 @@ A release of PyTorch is free to drop any of them. Each is looked up as this file
 again whenever a virtual GPU opens, so that a missing one stops a run before it gives a figure.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from operator import attrgetter
 from pkgutil import resolve_name
@@ -81,6 +83,21 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return False  # nothing is compiled here, and the wrapper would slow each operator
 
 
+_FUNCTION_STACK = [_find(f"torch.overrides:_{verb}_mode") for verb in ("push", "pop")]
+_DISPATCH_STACK = [_find(f"torch.utils._python_dispatch:_{verb}_mode") for verb in ("push", "pop")]
+
+
+@contextmanager
+def pushed(mode: Any) -> Iterator[None]:
+    """Sets a mode for this thread. A `with mode:` also changes flags that all threads share."""
+    push, pop = _DISPATCH_STACK if isinstance(mode, DispatchMode) else _FUNCTION_STACK
+    push(mode)
+    try:
+        yield
+    finally:
+        pop()
+
+
 DisableTorchFunction = _find("torch._C:DisableTorchFunction")
 DisableTorchFunctionSubclass = _find("torch._C:DisableTorchFunctionSubclass")
 EnableTorchFunction = _find("torch._C:_EnableTorchFunction")
@@ -93,6 +110,7 @@ SetKeyExcluded = _find("torch._C:_SetExcludeDispatchKeyGuard")
 is_key_excluded = _find("torch._C:_dispatch_tls_is_dispatch_key_excluded")
 keys_after = _find("torch._C:_dispatch_keyset_full_after")
 is_dispatched = _find("torch._C:_dispatch_has_kernel")
+has_kernel = _find("torch._C:_dispatch_has_kernel_for_dispatch_key")
 scoped_library = _find("torch.library:_scoped_library")
 PYTHON_KEY = _find("torch._C:DispatchKey.Python")
 CPU_KEY = _find("torch._C:DispatchKey.CPU")
@@ -115,6 +133,7 @@ parse_to = _find("torch._C:_nn._parse_to")
 takes_default_device = _find("torch.utils._device:_device_constructors")
 CURRENT_DEVICE = _attribute("torch.utils._device:CURRENT_DEVICE")
 default_device_holder = _find("torch:_GLOBAL_DEVICE_CONTEXT")
+GET_ACCELERATOR = _attribute("torch._C:_get_accelerator")
 CUDA_IS_INITIALIZED = _attribute("torch.cuda:_initialized")
 CUDA_LAZY_INIT = _attribute("torch.cuda:_lazy_init")
 RECORD_MEMORY_HISTORY = _attribute("torch.cuda.memory:_record_memory_history")
@@ -170,7 +189,6 @@ class _DistributedNames:
             for name in ("unshard", "wait_for_unshard", "post_backward")
         ]
         self.FSDP1_INIT = _attribute("torch.distributed.fsdp:FullyShardedDataParallel.__init__")
-        self.GET_ACCELERATOR = _attribute("torch._C:_get_accelerator")
         self.SHARES_SEED = _attribute("torch.distributed.tensor._random:is_rng_supported_mesh")
         self.NEW_GROUP = _attribute("torch.distributed.distributed_c10d:_new_process_group_helper")
         self.NEW_BUCKETS = _attribute("torch._C._distributed_c10d:Reducer.__init__")

@@ -3,20 +3,24 @@
 # PyTorch's dispatch modes have no annotations.
 # mypy: allow-untyped-calls
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple
+from weakref import WeakSet
 
 import torch
 
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual import collectives, placeholders
 from ai_foundations.virtual import torch_internals as internals
+from ai_foundations.virtual.garbage import frees
 from ai_foundations.virtual.ledger import GpuAllocation, GpuLedger, Kind
 from ai_foundations.virtual.source import inside_constructor_of, users_line
 from ai_foundations.virtual.storage import (
     CPU,
+    DataInRam,
     Tag,
     Values,
     degrade,
@@ -33,7 +37,6 @@ aten = torch.ops.aten
 
 StepPhase = Literal["forward", "backward", "optimizer", "communication"]
 
-_COPIES = (aten.copy_, internals.to_copy, internals.foreach_copy)
 # These take indices or lengths from the CPU, for a tensor on the GPU.
 _TAKE_CPU_TENSORS = (
     aten.index,
@@ -51,20 +54,39 @@ class TorchCall(NamedTuple):
     to_gpu: bool | None = None
 
 
+class _ThreadState(threading.local):
+    call = TorchCall()
+    phase: StepPhase = "forward"
+
+
 class Tracer(internals.DispatchMode):
     """With `values`, every operator is really computed. Without, only those with small results."""
 
     def __init__(self, ledger: GpuLedger, values: bool) -> None:
         super().__init__()
         self.ledger, self.values = ledger, values
-        self.call = TorchCall()
-        self.phase: StepPhase = "forward"
+        self.is_open = True
+        self.thread = _ThreadState()
+        self.threads: WeakSet[threading.Thread] = WeakSet()  # those that have used the GPU
+        self._floats, self._integers = DataInRam(), DataInRam()
         self.generator = torch.Generator().manual_seed(torch.initial_seed())
 
+    @property
+    def phase(self) -> StepPhase:
+        return self.thread.phase
+
+    @phase.setter
+    def phase(self, phase: StepPhase) -> None:
+        self.thread.phase = phase
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not self.is_open:  # in a thread that has outlived the GPU
+            return func(*args, **(kwargs or {}))
         if internals.fake_mode():  # DTensor works out the shape of a result
             return func(*args, **_with_cpu_for_cuda(kwargs or {}))
-        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
+        if types and any(
+            kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types
+        ):
             return NotImplemented  # a subclass goes first, and we see what it does
         traits, kwargs = traits_of(func), kwargs or {}
         with internals.DisableTorchFunction():
@@ -78,17 +100,18 @@ class Tracer(internals.DispatchMode):
                 return _with_final_shape(func(*args, **kwargs))
             if traits.is_view:
                 return func(*args, **kwargs)
-            return self._run(func, traits, args, kwargs)
+            with frees.lock:
+                return self._run(func, traits, args, kwargs)
 
     def _run_composite(self, operator: Any, traits: Traits, args: Any, kwargs: Any) -> Any:
-        outer = self.call
+        outer = self.thread.call
         if outer.to_gpu is None and any(map(on_gpu, tensors_in(args))):
-            self.call = outer._replace(arguments=(outer.arguments, args))
+            self.thread.call = outer._replace(arguments=(outer.arguments, args))
         try:
-            with self:
+            with internals.pushed(self):
                 return internals.kernel_by_key_of(operator)(traits.composite_key, *args, **kwargs)
         finally:
-            self.call = outer
+            self.thread.call = outer
 
     def _run(self, operator: Any, traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs = tensors_in((*args, *kwargs.values()))
@@ -101,13 +124,15 @@ class Tracer(internals.DispatchMode):
         tags = [tag_of(tensor) for tensor in inputs]
         places = [tag.on_gpu for tag in tags]
         from_gpu = any(places)
-        to_gpu = self.call.to_gpu
+        to_gpu = self.thread.call.to_gpu
         if device and device.type == "cuda":  # named by PyTorch's C++
             to_gpu, kwargs = True, _with_cpu_for_cuda(kwargs)
         if to_gpu is None:  # inside PyTorch, a new tensor goes where the call's tensors are
-            to_gpu = from_gpu if inputs else any(map(on_gpu, tensors_in(self.call.arguments)))
+            to_gpu = (
+                from_gpu if inputs else any(map(on_gpu, tensors_in(self.thread.call.arguments)))
+            )
         if from_gpu and not all(places):
-            self._check_devices(operator, inputs)
+            self._check_devices(operator, traits, inputs)
         known = max([tag.values for tag in tags], default=Values.REAL)
 
         result, known = self._results(operator, traits, args, kwargs, known, to_gpu)
@@ -116,12 +141,14 @@ class Tracer(internals.DispatchMode):
             for tensor in tensors_in([args[place] if place < len(args) else kwargs.get(name)]):
                 self._written(tensor, known)
         outputs = tensors_in([result])
+        if operator is internals.pack_padded_sequence.default:
+            del outputs[1:]  # the sizes of the batches stay on the CPU
+        given = set(map(id, inputs))
         kind = self._kind(moved=bool(inputs) and not from_gpu)
-        for tensor in (
-            outputs[:1] if operator is internals.pack_padded_sequence.default else outputs
-        ):
-            if not any(tensor is given for given in inputs):
-                degrade(tensor, min(known, Values.MADE_UP))
+        for tensor in outputs:
+            if id(tensor) not in given:
+                if known:
+                    degrade(tensor, Values.MADE_UP)
                 if to_gpu:
                     self.allocate(tensor, kind)
         if to_gpu and traits.workspace:
@@ -134,12 +161,11 @@ class Tracer(internals.DispatchMode):
     ) -> tuple[Any, Values]:
         """What the operator returns, and how well the values that it writes are known."""
         has_data = known is not Values.NONE
-        if torch.Tag.data_dependent_output in operator.tags:
+        if traits.reads_values:
             return self._read(operator, args, kwargs, known), known
         if traits.shape_needs_values:
             self._note_shape(operator, args)
-        on_cpu = not to_gpu and not _makes_weight(args)
-        if has_data and (self.values or on_cpu or not traits.returns):
+        if has_data and (self.values or not traits.returns or not (to_gpu or _makes_weight(args))):
             return self._compute(traits, args, kwargs, to_gpu), known
         if operator is internals.unscale_gradients.default:
             return None, Values.REAL  # GradScaler finds no overflow, so that the step is taken
@@ -152,11 +178,13 @@ class Tracer(internals.DispatchMode):
             except (NotImplementedError, RuntimeError) as error:
                 if not _lacks_meta_kernel(error):
                     raise
-        if has_data and all(map(placeholders.is_small, placeholders.each_layout(layouts))):
+        if has_data and all(map(self._has_values, placeholders.each_layout(layouts))):
             with suppress(NotImplementedError):  # the CPU lacks some of CUDA's dtypes
                 return self._compute(traits, args, kwargs, to_gpu), known
         if layouts is not None:
-            return placeholders.results(operator, args, kwargs, layouts), Values.NONE
+            return placeholders.results(
+                operator, args, kwargs, layouts, self._has_values
+            ), Values.NONE
         result = placeholders.results_of_unknown_shape(operator, args, kwargs)
         if result is None:
             raise InputError(
@@ -164,6 +192,14 @@ class Tracer(internals.DispatchMode):
                 "result is not known without values. Try a small model with `values=True`."
             )
         return result, Values.MADE_UP
+
+    def _data_in_ram(self, dtype: torch.dtype) -> DataInRam:
+        """Integers have their own count, since the path that code takes depends on them most."""
+        return self._floats if dtype.is_floating_point else self._integers
+
+    def _has_values(self, layout: placeholders.Layout) -> bool:
+        has_room = self._data_in_ram(layout.dtype).num_bytes < placeholders.MAX_DATA_BYTES
+        return placeholders.is_small(layout) if has_room else placeholders.is_tiny(layout)
 
     def _compute(self, traits: Traits, args: Any, kwargs: dict[str, Any], to_gpu: bool) -> Any:
         if traits.is_random and to_gpu and kwargs.get("generator") is None:
@@ -215,13 +251,13 @@ class Tracer(internals.DispatchMode):
                 "be spread evenly, so a real run may differ.",
             )
 
-    def _check_devices(self, operator: Any, inputs: list[torch.Tensor]) -> None:
+    def _check_devices(self, operator: Any, traits: Traits, inputs: list[torch.Tensor]) -> None:
         packet = operator.overloadpacket
-        if packet in _COPIES or (packet in _TAKE_CPU_TENSORS and on_gpu(inputs[0])):
+        if traits.is_copy or (packet in _TAKE_CPU_TENSORS and on_gpu(inputs[0])):
             return
         if any(
             tensor.dim() and tensor.numel() and not on_gpu(tensor)
-            for tensor in tensors_in(self.call.arguments)
+            for tensor in tensors_in(self.thread.call.arguments)
         ) and any(tensor.dim() and not on_gpu(tensor) for tensor in inputs):
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices, "
@@ -237,7 +273,7 @@ class Tracer(internals.DispatchMode):
     def resized(self, tag: Tag, num_bytes: int) -> None:
         if (old := tag.allocation) and old.requested_bytes != num_bytes:
             tag.allocation = self._allocation(num_bytes, old.kind, old.dtype, old.shape)
-            self.ledger.free(old)
+            frees.add(self.ledger, old)
 
     def _kind(self, moved: bool) -> Kind:
         if self.phase == "communication":
@@ -253,10 +289,15 @@ class Tracer(internals.DispatchMode):
             size = tensor.untyped_storage().nbytes()
             tag.allocation = self._allocation(size, kind, tensor.dtype, tensor.shape)
             tag.ledger = self.ledger
+            if tag.values is not Values.NONE:
+                self._data_in_ram(tensor.dtype).add(tag, size)
 
     def _allocation(self, num_bytes: int, kind: Kind, dtype: Any, shape: Any) -> GpuAllocation:
         allocation = GpuAllocation(num_bytes, kind, users_line(), dtype, shape)
-        self.ledger.allocate(allocation)
+        self.threads.add(threading.current_thread())
+        with frees.lock:
+            frees.settle()
+            self.ledger.allocate(allocation)
         return allocation
 
     def _count_work(
@@ -269,7 +310,7 @@ class Tracer(internals.DispatchMode):
                 self.ledger.flops += flops
             else:
                 self.ledger.cpu_flops += flops
-        elif operator.overloadpacket in _COPIES:
+        elif traits.is_copy:
             pairs = (result, args[0]) if operator is internals.to_copy.default else args[:2]
             for target, source in zip(*(tensors_in([side]) for side in pairs), strict=False):
                 if on_gpu(source) and not on_gpu(target):

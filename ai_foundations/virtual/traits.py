@@ -164,6 +164,8 @@ class Traits(NamedTuple):
     is_collective: bool
     is_view: bool
     is_random: bool
+    is_copy: bool
+    reads_values: bool  # it returns a Python number, as `item` and `equal` do
     shape_needs_values: bool
     writes: tuple[tuple[int, str], ...]  # the place and name of each argument that it changes
     returns: bool
@@ -190,6 +192,8 @@ def traits_of(operator: Any) -> Traits:
         composite_key=composite_key,
         is_collective=operator.namespace == "c10d",
         is_view=operator.is_view or changes_view or packet in (*_UNMARKED_VIEWS, aten.set_),
+        is_copy=packet in (aten.copy_, internals.to_copy, internals.foreach_copy),
+        reads_values=torch.Tag.data_dependent_output in operator.tags,
         is_random=torch.Tag.nondeterministic_seeded in operator.tags,
         shape_needs_values=torch.Tag.dynamic_output_shape in operator.tags
         or packet is internals.pack_padded_sequence,

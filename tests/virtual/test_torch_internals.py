@@ -99,10 +99,12 @@ def test_the_autocast_lists_are_pytorchs_own():
     # These run only inside CUDA's attention and recurrent cells, which are cast as a whole.
     inner = {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell", "_scaled_dot_product_flash_attention"}
     norms = set(re.findall(r'"(.+?)"', macros["DIFFERENT_REDISPATCH_SIGNATURE"]))
-    assert set(autocast.LOWER_PRECISION) == listed("LOWER_PRECISION_FP") - inner
-    assert set(autocast.FP32) == listed("FP32") | norms
-    assert set(autocast.FP32_RESULT) == listed("FP32_SET_OPT_DTYPE")
-    assert set(autocast.WIDEST) == listed("PROMOTE")
-    registered = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
-    ours = set(autocast.POLICIES) - set(autocast.RECURRENT)  # for cuDNN, which this build may lack
-    assert {name.removeprefix("aten::") for name in registered if "::" in name} >= ours
+    theirs = {
+        "lower": listed("LOWER_PRECISION_FP") - inner | set(autocast.RECURRENT),  # those of cuDNN
+        "fp32": listed("FP32") | norms,
+        "fp32 result": listed("FP32_SET_OPT_DTYPE"),
+        "widest": listed("PROMOTE"),
+    }
+    for policy, names in theirs.items():
+        ours = {name for name in autocast.POLICIES if autocast.policy_of(name) == policy}
+        assert ours == {name for name in names if not re.search("[Dd]imname|names_", name)}

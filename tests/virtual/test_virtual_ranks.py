@@ -62,6 +62,12 @@ def test_the_code_sees_what_torchrun_would_show_it_and_nothing_stays(gpus):
     assert not dist.is_initialized()
 
 
+def test_a_script_that_finds_too_few_gpus_hears_how_to_get_more():
+    with torchrun(None) as gpu:
+        assert torch.accelerator.device_count() == 1 and "RANK" not in os.environ
+    assert "--gpus" in gpu.notes[0]
+
+
 def test_a_script_that_spawns_its_own_ranks_runs_the_first():
     def work(rank, world_size):
         dist.init_process_group("nccl", "tcp://localhost:1", rank=rank, world_size=world_size)
@@ -231,6 +237,7 @@ def test_accelerate_prepares_a_model_for_the_job(fsdp):
         {"zero": 3, "precision": "amp-bf16", "checkpointing": True},
         {"zero": 2, "precision": "bf16", "grad_accumulation": 2},
         {"zero": 3, "precision": "bf16", "lora_rank": 8, "chunked_loss": True},
+        {"mode": "inference", "precision": "bf16", "seq_len": 64},  # tensor parallelism
     ],
 )
 def test_a_script_of_fit_has_the_peak_of_its_plan(options, tmp_path, monkeypatch):
@@ -238,11 +245,11 @@ def test_a_script_of_fit_has_the_peak_of_its_plan(options, tmp_path, monkeypatch
     config = load_model("llama-3.2-1b").config | {"num_hidden_layers": 2}
     (path := tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8")
     options = {"gpus": 4, "batch_size": 2, "seq_len": 512, "optimizer": "adamw-fused", **options}
-    step = PlannedStep(str(tmp_path), find_gpu("A100"), load_model(path), Workload(**options), 2)
+    step = PlannedStep(str(tmp_path), find_gpu("H100"), load_model(path), Workload(**options), 2)
     monkeypatch.setitem(sys.modules, "torchao", None)
-    with torchrun(4, "A100") as gpu:
+    with torchrun(4, "H100") as gpu:
         exec(script(step), {})
-    assert gpu.peak_bytes == pytest.approx(estimate(path, **options).peak_bytes, rel=0.03)
+    assert gpu.peak_bytes == pytest.approx(estimate(path, **options).peak_bytes, rel=0.01)
 
 
 @pytest.mark.needs("transformers")

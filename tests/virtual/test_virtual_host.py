@@ -1,0 +1,106 @@
+"""The Python around a virtual GPU: its RAM, its garbage collector and its threads."""
+
+import gc
+import tracemalloc
+import weakref
+
+import pytest
+
+from ai_foundations.measure import virtual_gpu
+
+torch = pytest.importorskip("torch")
+pytestmark = [pytest.mark.needs("torch"), pytest.mark.filterwarnings("ignore")]
+
+MB, GB = 2**20, 2**30
+
+
+def megabytes(count):
+    return torch.empty(count * MB, dtype=torch.uint8, device="cuda")
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(torch.float32, 2**16), (torch.int64, 2**20)])
+def test_many_small_tensors_do_not_fill_the_ram(dtype, count):
+    from ai_foundations.virtual.storage import Values, tag_of
+
+    with virtual_gpu("T4") as gpu:
+        kept = [
+            torch.empty(count, dtype=dtype, device="cuda")
+            for _ in range(GB // count // dtype.itemsize)
+        ]
+        assert sum(x.nbytes for x in kept if tag_of(x).values is not Values.NONE) <= 256 * MB
+        assert torch.full((2,), 3, dtype=dtype, device="cuda").sum().item() == 6
+        kept.clear()
+        assert torch.full((count,), 3, dtype=dtype, device="cuda").max().item() == 3
+    assert gpu.peak_bytes == pytest.approx(GB, rel=0.001)
+
+
+@pytest.mark.parametrize("shape", [(2**30,), (2**15, 2**15), (2**10, 2**10, 2**10)])
+def test_the_list_of_a_large_tensor_takes_little_ram(shape):
+    with virtual_gpu("T4"):
+        tensor = torch.ones(shape, device="cuda")
+        tracemalloc.start()
+        try:
+            found = tensor.tolist()
+            assert tracemalloc.get_traced_memory()[1] < 10 * MB
+        finally:
+            tracemalloc.stop()
+    for length in shape:
+        assert len(found) == length and len(found[:3]) == 3
+        found = found[-1]
+    assert found == 1.0
+
+
+class Cycle:
+    def __init__(self, make):
+        self.itself, self.tensor = self, make()
+
+
+def most_alive(make):
+    alive, most = weakref.WeakSet(), 0
+    for _ in range(300):
+        alive.add(Cycle(make))
+        most = max(most, len(alive))
+        [[] for _ in range(gc.get_threshold()[0] + 1)]  # other work, which makes it collect
+    return most
+
+
+def test_garbage_is_collected_as_it_is_without_a_virtual_gpu():
+    gc.collect(1)
+    plain = most_alive(lambda: torch.empty(1))
+    with virtual_gpu("T4") as gpu:
+        most = most_alive(lambda: megabytes(100))
+    assert most <= plain + 1 and gpu.peak_bytes == most * 100 * MB < 3 * GB
+
+
+def test_garbage_stays_until_it_is_asked_for_if_the_collector_is_off():
+    from ai_foundations.virtual.garbage import uncollected
+
+    with uncollected(), virtual_gpu("T4") as gpu:
+        assert most_alive(lambda: megabytes(2)) == 300
+        assert gpu.allocated_bytes == 600 * MB
+        gc.collect(0)
+        assert gpu.allocated_bytes == 0
+    assert gc.isenabled()
+
+
+def test_a_collection_at_any_line_leaves_the_ledger_whole():
+    thresholds = gc.get_threshold()
+    with virtual_gpu("T4") as gpu:
+        try:
+            for objects in range(1, 60):
+                gc.set_threshold(objects, 2, 10**6)
+                for size in range(1, 9):
+                    Cycle(lambda size=size: megabytes(size))
+        finally:
+            gc.set_threshold(*thresholds)
+        gc.collect()
+        torch.cuda.empty_cache()
+        assert gpu.allocated_bytes == torch.cuda.memory_reserved() == 0
+
+
+def test_a_compiled_function_gets_a_note_only_if_it_is_called():
+    with virtual_gpu("T4") as gpu:
+        double = torch.compile(dynamic=True)(lambda x: 2 * x)
+        assert gpu.notes == ()
+        double(megabytes(1))
+    assert "torch.compile" in gpu.notes[0]
