@@ -17,6 +17,7 @@ from transformers import AutoModelForCausalLM, Cache, Gemma3Config, PreTrainedMo
 
 LAYERS, PARAMETERS, EMBEDDING = 34, 3_880_263_168, 262_208 * 2560
 MOST_OFFLOADED = 2**27  # bytes
+SMALL_ADAPTERS, NEVER_FITS = 7 * 10**6, 4 * 10**8  # numbers that train
 SHORT = 40  # tokens, in a first try on the tiny model
 SHARPNESS = 64  # logits are multiplied by this, so that sampling too gives the likeliest token
 
@@ -209,14 +210,25 @@ def our_adapters(model):
     return model, torch.optim.AdamW(trained(model.get_decoder()))
 
 
-def after_one_update(earlier):
-    """The learner's model and optimizer. From a run's second step on, its state is on the GPU."""
+def as_in_the_script(earlier, trial):
+    """The learner's model and optimizer, and the updates that will show their script's peak.
+
+    That peak comes in the second update, when the optimizer's state is on the GPU. A small state
+    is made beforehand, which halves the wait. A large one must come as it does in the script,
+    since the gaps that it leaves decide what fits.
+    """
     model, optimizer = earlier["make_trainable"](earlier["load_gemma"]())
-    for weight in [*trained(model.get_decoder()), *trained(model.get_output_embeddings())]:
+    weights = [*trained(model.get_decoder()), *trained(model.get_output_embeddings())]
+    count = sum(weight.numel() for weight in weights)
+    trial.require(0 < count < NEVER_FITS and model.device.type == "cuda", "It cannot train.")
+    trial.sign("together")
+    if count > SMALL_ADAPTERS:
+        return model, optimizer, 2
+    for weight in weights:
         weight.grad = torch.zeros_like(weight)
     optimizer.step()
     model.zero_grad()
-    return model, optimizer
+    return model, optimizer, 1
 
 
 def flat(gradients):
@@ -287,9 +299,10 @@ def training_fault(answer, length):
 def train(answer, trial, length, earlier=None, tiny=False):
     if tiny:
         return on_a_tiny_model(training_fault, answer, trial, length)
-    model, optimizer = after_one_update(earlier) if earlier else our_adapters(gemma())
-    adapters, dataset = trained(model.get_decoder()), examples(2, length)
-    trial.sign("together", earlier and adapters and model.device.type == "cuda")
+    model, optimizer, steps = (
+        as_in_the_script(earlier, trial) if earlier else (*our_adapters(gemma()), 1)
+    )
+    adapters, dataset = trained(model.get_decoder()), examples(2 * steps, length)
     # Nothing is predicted from a sequence's last token, so the model need not read it.
     sequences = [example["input_ids"][:-1].clone() for example in dataset]
     updates, fresh = [], []  # the tokens learned from by each update; each start of a gradient
@@ -297,16 +310,17 @@ def train(answer, trial, length, earlier=None, tiny=False):
     def updating(*_):
         share = sum(weight.grad is not None for weight in adapters) / len(adapters)
         if share:  # a step with no gradients changes nothing
-            updates.append(reading.learned_from * share)
+            updates.append(reading.learned_from * share - sum(updates))
 
     adapters[0].register_hook(lambda _: fresh.append(adapters[0].grad is None))
     with watching(model, trial) as reading, register_optimizer_step_pre_hook(updating):
         answer(model, optimizer, dataset)
     reading.compare(sequences, 2, PARAMETERS - EMBEDDING)
     trial.sign("no update", not any(updates))
-    trial.sign("more updates", len(updates) > 1)
-    is_whole = updates in ([2 * length], [2 * (length - 1)])
-    return trial.sign("gradient lost", sum(fresh) > 1 or not is_whole)
+    trial.sign("more updates", len(updates) > steps)
+    is_whole = updates in ([2 * length] * steps, [2 * (length - 1)] * steps)
+    trial.sign("gradient lost", sum(fresh) > steps or not is_whole)
+    return {"allocated": trial.gpu.peak_bytes}
 
 
 def are_likeliest(logits, tokens):

@@ -154,7 +154,9 @@ def test_the_tiny_model_shows_what_the_real_size_cannot(name, cause):
     exercise = EXERCISES[name]
     mistake = next(each for each in exercise.mistakes if each.cause == cause)
     tiny = Trials(exercise.cases().small[1:], [])
-    observation = observe(exercise.defined_by(mistake.source(exercise.reference)), tiny, 60)
+    names = dict(defined_by(exercise.reference.solutions, "solutions"))
+    exec(mistake.source(exercise.reference), names)
+    observation = observe(names[name], tiny, 60)
     assert judge(exercise, tiny, observation).cause == cause
 
 

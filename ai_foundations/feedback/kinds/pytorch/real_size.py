@@ -177,10 +177,10 @@ class RealSizeExercise(Exercise):
             message = f"{opening} stops with an error. {advice}"
             return Verdict(self.name, Status.ERROR, cause, message, lines)
         message = (
-            f"{opening} runs out of memory on the virtual {self.gpu}. With fewer weights that "
-            f"train, this same code fits, at {size_text(alone.peak_bytes)}. Each such weight also "
-            f"needs a gradient and the optimizer's state. Train fewer in `{self.follows[-1]}`, "
-            "or save more memory here."
+            f"{opening} runs out of memory on the virtual {self.gpu}. With the check's own model "
+            f"and small adapters, this same code fits, at {size_text(alone.peak_bytes)}. Each "
+            "weight that trains also needs a gradient and the optimizer's state. Train fewer in "
+            f"`{self.follows[-1]}`, or save more memory here."
         )
         return Verdict(
             self.name, Status.WRONG, "too large together", message, self._evidence(together)
@@ -189,6 +189,10 @@ class RealSizeExercise(Exercise):
     def _evidence(self, run: TrialResult) -> str:
         card = size_text(find_gpu(self.gpu).capacity_bytes)
         peak = size_text(run.peak_bytes)
+        # With the workspaces, as `dry-run` counts it.
+        if not run.requested_bytes and (allocated := run.results.get("allocated")):
+            peak = size_text(int(allocated[0].sketch[0]))
+            return f"memory: {peak} at the peak\n{run.gpu_verdict}"
         if not run.requested_bytes:
             return f"tensors: {peak} at the peak\n{run.gpu_verdict}".strip()
         asked, free = size_text(run.requested_bytes), size_text(run.free_bytes)
