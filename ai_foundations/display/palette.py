@@ -18,6 +18,7 @@ BESIDE_COLOURS = {
     "gaps between tensors": "#B9AEE8",
     "CUDA context": "#5B4BA8",
     "NCCL": "#8B7BD0",
+    "loading before sharding": "#D9D2F5",
 }
 TIGHT_COLOUR = "#dc91004d"
 NEUTRAL, OVER_THE_LIMIT = "#6f7b8c", "#e05828"

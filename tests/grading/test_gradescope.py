@@ -44,6 +44,7 @@ def test_what_cannot_be_marked_is_told_to_upload_again(results, files):
     assert "Upload the lab's .ipynb file again" in found["output"]
 
 
+@pytest.mark.full
 @each_part_one_lab_and_lab_11
 def test_every_lab_gives_full_marks_when_solved(lab, tmp_path):
     found = autograder(tmp_path, lab.number)({"lab.ipynb": Work(lab=lab.number)})

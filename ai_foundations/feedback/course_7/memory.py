@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from ai_foundations import load_lab
 from ai_foundations.feedback.verdict import Verdict
 
 __all__ = [
@@ -17,6 +16,8 @@ __all__ = [
 
 def _test_of(name: str) -> Callable[[Any], Verdict]:
     def test(fn: Any) -> Verdict:
+        from ai_foundations import load_lab  # which needs `course`, a folder above this one
+
         return load_lab(1).check(fn, name)
 
     test.__name__ = test.__qualname__ = f"test_{name}"

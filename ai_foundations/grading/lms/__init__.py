@@ -8,7 +8,7 @@ from ai_foundations.grading.lms.interface import ImportTemplate, LabColumn, Lms,
 from ai_foundations.grading.lms.people import Person
 from ai_foundations.grading.lms.rosters import Roster, RosterIndex, read_roster, roster_of
 from ai_foundations.grading.lms.systems import SYSTEMS, labels
-from ai_foundations.grading.lms.tables import Table, csv_text
+from ai_foundations.grading.lms.tables import Spreadsheet, csv_text
 
 __all__ = [
     "SYSTEMS",
@@ -20,7 +20,7 @@ __all__ = [
     "Person",
     "Roster",
     "RosterIndex",
-    "Table",
+    "Spreadsheet",
     "csv_text",
     "import_file",
     "labels",

@@ -14,7 +14,7 @@ from ai_foundations.grading.lms.interface import (
     seconds,
 )
 from ai_foundations.grading.lms.people import Person, naming_columns, people_in
-from ai_foundations.grading.lms.tables import Table, number
+from ai_foundations.grading.lms.tables import Spreadsheet, number
 from ai_foundations.grading.submissions import Entry, Identity, Label, Unreadable
 from ai_foundations.utils.files import decode
 
@@ -51,13 +51,13 @@ class Blackboard(Lms):
             for username, *others in [readings[match["stem"]]]
         }
 
-    def exported(self, table: Table) -> bool:
+    def exported(self, table: Spreadsheet) -> bool:
         return table.has("username") and any(re.search(r"\|\d+$", title) for title in table.header)
 
-    def people(self, table: Table) -> list[Person]:
+    def people(self, table: Spreadsheet) -> list[Person]:
         return people_in(table, self.name, table.column("username"))
 
-    def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
+    def sheet(self, table: Spreadsheet, wanted: LabColumn) -> ImportTemplate:
         if (found := find_column(table, wanted, _DECORATION)) is None:
             raise no_column(wanted)
         details, stated = naming_columns(table), _MAXIMUM.search(table.header[found])

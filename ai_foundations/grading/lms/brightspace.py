@@ -14,7 +14,7 @@ from ai_foundations.grading.lms.interface import (
     seconds,
 )
 from ai_foundations.grading.lms.people import naming_columns
-from ai_foundations.grading.lms.tables import Table, number
+from ai_foundations.grading.lms.tables import Spreadsheet, number
 from ai_foundations.grading.submissions import Entry, Identity, Label
 from ai_foundations.grading.submissions.names import words
 
@@ -60,10 +60,10 @@ class Brightspace(Lms):
         }
         return found | {"index.html": Label(None)} if found and "index.html" in names else found
 
-    def exported(self, table: Table) -> bool:
+    def exported(self, table: Spreadsheet) -> bool:
         return table.has(_END)
 
-    def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
+    def sheet(self, table: Spreadsheet, wanted: LabColumn) -> ImportTemplate:
         found = find_column(table, wanted, _DECORATION)
         stated = None if found is None else _MAXIMUM.search(table.header[found])
         details = naming_columns(table)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from ai_foundations.grading.lms.interface import ImportTemplate, LabColumn, Lms, find_column
 from ai_foundations.grading.lms.people import Person, people_in
-from ai_foundations.grading.lms.tables import Table, number
+from ai_foundations.grading.lms.tables import Spreadsheet, number
 from ai_foundations.grading.results import points
 from ai_foundations.grading.submissions import Entry, Identity, Label
 
@@ -52,17 +52,17 @@ class Canvas(Lms):
             if not re.fullmatch(r"(?i)lab|assignment|homework|hw", match["name"])
         }
 
-    def exported(self, table: Table) -> bool:
+    def exported(self, table: Spreadsheet) -> bool:
         return table.has("id", "section") and table.column("student", "lastname") is not None
 
-    def people(self, table: Table) -> list[Person]:
+    def people(self, table: Spreadsheet) -> list[Person]:
         return [
             person
             for person in people_in(table, self.name, table.column("id"))
             if person.identity.lms_id and person.identity.name.lower() not in _NOT_STUDENTS
         ]
 
-    def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
+    def sheet(self, table: Spreadsheet, wanted: LabColumn) -> ImportTemplate:
         details = table.columns(*_DETAILS)
         found = find_column(table, wanted, _DECORATION)
         out_of: float | None = wanted.max_score

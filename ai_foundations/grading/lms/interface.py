@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from ai_foundations.grading.lms.people import Person, people_in
-from ai_foundations.grading.lms.tables import Table
+from ai_foundations.grading.lms.tables import Spreadsheet
 from ai_foundations.grading.results import Result, some
 from ai_foundations.grading.submissions import Entry, Identity, Label
 from ai_foundations.utils.errors import InputError
@@ -34,7 +34,7 @@ class LabColumn:
 class ImportTemplate:
     """An import file before it is filled in. `table` has a row for each row of the export."""
 
-    table: Table
+    table: Spreadsheet
     column: int  # which takes the scores
     out_of: float | None  # the LMS's maximum, if it is known
     top_rows: tuple[tuple[str, ...], ...] = ()  # which stand between the header and the students
@@ -56,14 +56,14 @@ class Lms(ABC):
         """The label of each name in a folder that this LMS gave. A folder's entry is None."""
 
     @abstractmethod
-    def exported(self, table: Table) -> bool:
+    def exported(self, table: Spreadsheet) -> bool:
         """Whether a table is this LMS's export."""
 
     @abstractmethod
-    def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
+    def sheet(self, table: Spreadsheet, wanted: LabColumn) -> ImportTemplate:
         """The import file for an export, with no column of any other assignment."""
 
-    def people(self, table: Table) -> list[Person]:
+    def people(self, table: Spreadsheet) -> list[Person]:
         """The students in an export, each with the id that a download gives them if it has that."""
         return people_in(table, self.name)
 
@@ -78,7 +78,7 @@ class Lms(ABC):
         return {}
 
 
-def find_column(table: Table, wanted: LabColumn, decoration: re.Pattern[str]) -> int | None:
+def find_column(table: Spreadsheet, wanted: LabColumn, decoration: re.Pattern[str]) -> int | None:
     """The lab's column, or None if the instructor named one and the export has none at all.
 
     `decoration` is what the LMS adds to an assignment's title in a header.

@@ -20,7 +20,7 @@ from ai_foundations.grading.lms.interface import (
     no_column,
 )
 from ai_foundations.grading.lms.people import Person, naming_columns, people_in
-from ai_foundations.grading.lms.tables import Table, number
+from ai_foundations.grading.lms.tables import Spreadsheet, number
 from ai_foundations.grading.results import Result
 from ai_foundations.grading.submissions import Entry, Identity, Label
 from ai_foundations.grading.submissions.names import words
@@ -44,7 +44,7 @@ class Moodle(Lms):
             if (match := _NAME.fullmatch(name)) and (match["name"] or match["id"])
         }
 
-    def exported(self, table: Table) -> bool:
+    def exported(self, table: Spreadsheet) -> bool:
         if table.has("identifier", "grade") or _is_gradebook(table):
             return True
         # A translated worksheet: "Teilnehmer/in70412" under "ID", and two "Zuletzt geändert (...)".
@@ -52,7 +52,7 @@ class Moodle(Lms):
         numbered = table.rows and all(_PARTICIPANT.fullmatch(row[0]) for row in table.rows)
         return bool(dated and numbered and len(set(table.header)) > 3 and not table.has("section"))
 
-    def people(self, table: Table) -> list[Person]:
+    def people(self, table: Spreadsheet) -> list[Person]:
         if _is_gradebook(table):
             return people_in(table, self.name)
         identifier, status = table.column("identifier") or 0, table.column("status")
@@ -89,7 +89,7 @@ class Moodle(Lms):
             for name in theirs
         )
 
-    def sheet(self, table: Table, wanted: LabColumn) -> ImportTemplate:
+    def sheet(self, table: Spreadsheet, wanted: LabColumn) -> ImportTemplate:
         if _is_gradebook(table):
             if (found := find_column(table, wanted, _DECORATION)) is None:
                 raise no_column(wanted)
@@ -134,18 +134,18 @@ def _starts(name: list[str], start: list[str]) -> bool:
     return "".join(name).startswith("".join(start))
 
 
-def _is_gradebook(table: Table) -> bool:
+def _is_gradebook(table: Spreadsheet) -> bool:
     return any(map(_GRADE_ITEM.search, table.header)) and bool(naming_columns(table))
 
 
-def _grade_column(table: Table) -> int | None:
+def _grade_column(table: Spreadsheet) -> int | None:
     """In any language, the grade stands just before the maximum, which every row repeats."""
     if table.has("grade"):
         return table.column("grade")
     return max(maximums) - 1 if (maximums := _repeated_numbers(table)) else None
 
 
-def _repeated_numbers(table: Table) -> dict[int, float]:
+def _repeated_numbers(table: Spreadsheet) -> dict[int, float]:
     identifier = table.column("identifier") or 0
     rows = [row for row in table.rows if _PARTICIPANT.fullmatch(row[identifier])]
     return {

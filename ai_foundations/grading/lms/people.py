@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from ai_foundations.grading.lms.tables import Table
+from ai_foundations.grading.lms.tables import Spreadsheet
 from ai_foundations.grading.submissions import Identity
 
 _FULL_NAME = ("student", "fullname", "name", "studentname")
@@ -40,16 +40,16 @@ class Person:
         return next((alias for alias in self.aliases if "@" in alias), "")
 
 
-def names_students(table: Table) -> bool:
+def names_students(table: Spreadsheet) -> bool:
     return table.column(*_FULL_NAME, *_LAST_NAME, *_ALIASES) is not None
 
 
-def naming_columns(table: Table) -> list[int]:
+def naming_columns(table: Spreadsheet) -> list[int]:
     """The columns that say who a row's student is."""
     return sorted({*table.columns(*_FULL_NAME, *_FIRST_NAME, *_LAST_NAME), *_alias_columns(table)})
 
 
-def with_whole_ids(table: Table) -> Table:
+def with_whole_ids(table: Spreadsheet) -> Spreadsheet:
     """A column of ids with a gap in it comes back from pandas as `48213.0`."""
     ids = set(_alias_columns(table))
     rows = (
@@ -60,7 +60,7 @@ def with_whole_ids(table: Table) -> Table:
 
 
 def people_in(
-    table: Table, lms: str | None, id_column: int | None = None, unnamed: int | None = None
+    table: Spreadsheet, lms: str | None, id_column: int | None = None, unnamed: int | None = None
 ) -> list[Person]:
     """`unnamed` is the column of names to use if no header is one that we know."""
     full = table.column(*_FULL_NAME)
@@ -81,7 +81,7 @@ def people_in(
     return people
 
 
-def _columns_of_ids(table: Table) -> list[int]:
+def _columns_of_ids(table: Spreadsheet) -> list[int]:
     """The columns, whatever their titles, in which everyone has their own id or address."""
     columns = ([cell for cell in cells if cell] for cells in zip(*table.rows, strict=True))
     return [
@@ -91,7 +91,7 @@ def _columns_of_ids(table: Table) -> list[int]:
     ]
 
 
-def _alias_columns(table: Table) -> list[int]:
+def _alias_columns(table: Spreadsheet) -> list[int]:
     known = [column for title in _ALIASES if (column := table.column(title)) is not None]
     others = [i for i, title in enumerate(table.header) if _OTHER_ID.fullmatch(title)]
     return list(dict.fromkeys((*known, *others)))

@@ -12,7 +12,7 @@ from pathlib import Path
 from ai_foundations.grading.lms.interface import Lms
 from ai_foundations.grading.lms.people import Person, names_students, people_in, with_whole_ids
 from ai_foundations.grading.lms.systems import SYSTEMS
-from ai_foundations.grading.lms.tables import Table, read_table
+from ai_foundations.grading.lms.tables import Spreadsheet, read_table
 from ai_foundations.grading.submissions import Identity
 from ai_foundations.grading.submissions.names import name_keys, owner, words
 from ai_foundations.utils.errors import InputError
@@ -26,7 +26,7 @@ class Roster:
     """`lms` is None for a plain list."""
 
     lms: Lms | None
-    table: Table
+    table: Spreadsheet
     people: Sequence[Person]
 
 
@@ -38,19 +38,19 @@ def read_roster(path: Path, encoding: str | None = None) -> Roster:
                 f"{path} has no column that names the students. Give your LMS's grade export, or a "
                 f"CSV file with a column headed Name, Username, ID or Email. {table.remark}".strip()
             )
-        table = Table(("Name",), tuple(("".join(row),) for row in table.rows), table.remark)
+        table = Spreadsheet(("Name",), tuple(("".join(row),) for row in table.rows), table.remark)
     roster = roster_of(table)
     if not roster.people:
         raise InputError(f"{path} lists no students. Export the class list again.")
     return roster
 
 
-def roster_of(table: Table) -> Roster:
+def roster_of(table: Spreadsheet) -> Roster:
     lms, table = _lms_of(table), with_whole_ids(table)
     return Roster(lms, table, lms.people(table) if lms else people_in(table, None))
 
 
-def _lms_of(table: Table) -> Lms | None:
+def _lms_of(table: Spreadsheet) -> Lms | None:
     return next((lms for lms in SYSTEMS if lms.exported(table)), None)
 
 

@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[+-]?\d*[.,]?\d*")
 
 
 @dataclass(frozen=True)
-class Table:
+class Spreadsheet:
     """The rows under a header, all as wide as it. `remark` says how a file was read, if need be."""
 
     header: tuple[str, ...]
@@ -46,16 +46,16 @@ class Table:
     def has(self, *titles: str) -> bool:
         return all(title in self._titles for title in titles)
 
-    def only(self, columns: Sequence[int | str]) -> "Table":
+    def only(self, columns: Sequence[int | str]) -> "Spreadsheet":
         """These columns alone. A title stands for a new, empty one."""
         header = tuple(c if isinstance(c, str) else self.header[c] for c in columns)
         rows = (tuple("" if isinstance(c, str) else row[c] for c in columns) for row in self.rows)
-        return Table(header, tuple(rows))
+        return Spreadsheet(header, tuple(rows))
 
 
 def read_table(
-    path: Path, is_headed: Callable[[Table], bool], encoding: str | None = None
-) -> Table:
+    path: Path, is_headed: Callable[[Spreadsheet], bool], encoding: str | None = None
+) -> Spreadsheet:
     """The table under the first line that makes a header, or with no header if none does."""
     data = read_bytes(path, MAX_TABLE_BYTES)
     text, read_as = decode_as(data, encoding or "windows-1252")
@@ -80,7 +80,7 @@ def how_it_was_read(what: str, encoding: str, text: str) -> str:
     )
 
 
-def _table(path: Path, text: str, is_headed: Callable[[Table], bool]) -> Table:
+def _table(path: Path, text: str, is_headed: Callable[[Spreadsheet], bool]) -> Spreadsheet:
     lines = list(islice(re.finditer(r"(?m)^.*[^\s,;|\"].*", text), _MAX_TITLE_ROWS))
     for line in lines:
         rest, separator = text[line.start() :], _separator(line[0])
@@ -90,7 +90,7 @@ def _table(path: Path, text: str, is_headed: Callable[[Table], bool]) -> Table:
             _check_widths(path, rows)
             return _squared(rows)
     rows = _all_rows(path, text, _separator(lines[0][0])) if lines else []
-    return Table((), tuple(map(tuple, rows)))
+    return Spreadsheet((), tuple(map(tuple, rows)))
 
 
 def _separator(header: str) -> str:
@@ -134,15 +134,15 @@ def _check_widths(path: Path, rows: list[list[str]]) -> None:
             )
 
 
-def _squared(rows: list[list[str]]) -> Table:
+def _squared(rows: list[list[str]]) -> Spreadsheet:
     """Pads short rows, and drops the unused columns that a spreadsheet saves at either side."""
     header, *body = rows
     used = [index for index, title in enumerate(header) if title]
     first, end = used[0], used[-1] + 1
     if len(used) == 1:  # one column of names, in which "Okafor, Mina" need not be quoted
-        return Table((header[first],), tuple((", ".join(filter(None, row)),) for row in body))
+        return Spreadsheet((header[first],), tuple((", ".join(filter(None, row)),) for row in body))
     padded = (tuple((row + [""] * end)[first:end]) for row in body)
-    return Table(tuple(header[first:end]), tuple(padded))
+    return Spreadsheet(tuple(header[first:end]), tuple(padded))
 
 
 def number(cell: str) -> float | None:

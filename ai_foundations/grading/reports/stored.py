@@ -46,7 +46,7 @@ class SavedResults:
 
     lab: int
     results: Sequence[Result] = ()
-    class_list: lms.Table | None = None
+    class_list: lms.Spreadsheet | None = None
     columns: Mapping[str, ChosenColumn] = field(default_factory=dict)
 
     def text(self) -> str:
@@ -118,13 +118,13 @@ class _Format1:
 
 def _from_format_1(saved: _Format1) -> SavedResults:
     header, *rows = saved.class_list or [()]
-    table = lms.Table(header, tuple(rows)) if header else None
+    table = lms.Spreadsheet(header, tuple(rows)) if header else None
     examples = {(name, cause): (said, code) for name, cause, said, code in saved.examples}
     results = [_result(row, examples) for row in saved.rows]
     return SavedResults(saved.lab, results, table, _columns(table, saved.column))
 
 
-def _columns(class_list: lms.Table | None, title: str | None) -> dict[str, ChosenColumn]:
+def _columns(class_list: lms.Spreadsheet | None, title: str | None) -> dict[str, ChosenColumn]:
     system = lms.roster_of(class_list).lms if class_list else None
     return {system.name: ChosenColumn(title)} if system and title else {}
 

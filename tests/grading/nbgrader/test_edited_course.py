@@ -93,7 +93,7 @@ def handed_in(course):
 
 
 @pytest.mark.needs("nbgrader")
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_totals_equal_stock_nbgraders(course, handed_in, tmp_path):
     stock, ours = (shutil.copytree(course, tmp_path / name) for name in ("stock", "ours"))
     nbgrader(stock, "autograde", LAB.stem)

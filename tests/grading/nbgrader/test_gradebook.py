@@ -111,7 +111,7 @@ def page(course, name):
     return (course / "out" / "feedback" / f"{name}.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_totals_equal_stock_nbgraders(course, marked):
     with gradebook(course) as book:
         for name in HOURS:

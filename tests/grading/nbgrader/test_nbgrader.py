@@ -82,6 +82,7 @@ def course(prepared, tmp_path):
     return shutil.copytree(prepared, tmp_path / "course")
 
 
+@pytest.mark.slow
 def test_stock_nbgrader_runs_the_course_and_agrees_with_grade(course, tmp_path):
     works = {"solved": solved(course), "untouched": released(course), "wrong": one_state(course)}
     write_folder(course / "submitted", {f"{name}/{NOTEBOOK}": w for name, w in works.items()})
@@ -159,6 +160,7 @@ def test_work_after_the_due_date_is_late_and_loses_nothing(course, tmp_path):
     assert formgrader(course).get_autograded_students(STEM) == {"mina", "wei"}
 
 
+@pytest.mark.full
 def test_an_instructors_points_and_questions_count_in_a_course_not_yet_released(
     tmp_path, monkeypatch
 ):

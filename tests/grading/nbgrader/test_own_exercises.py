@@ -111,6 +111,7 @@ def test_the_hand_out_names_the_mistake_and_holds_no_solution(course, stem, tmp_
 
 
 @pytest.mark.needs("nbgrader")
+@pytest.mark.full
 def test_stock_nbgrader_and_grade_mark_it_on_hidden_inputs(course, tmp_path):
     exercise = find_lab(50, course).exercises["table_bytes"]
     cases = exercise.cases()

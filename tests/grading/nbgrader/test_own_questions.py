@@ -228,6 +228,7 @@ def test_a_page_shows_no_hidden_input(course, tmp_path):
 
 @pytest.mark.needs("bash")
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
+@pytest.mark.slow
 def test_no_secret_reaches_gradescope(course, tmp_path):
     results = autograder(tmp_path, 1, "--course", course)
     settings = f"raise ValueError(open({str(tmp_path / 'source' / 'settings.json')!r}).read())"

@@ -167,7 +167,7 @@ def test_a_process_left_behind_never_meets_the_next_job(contained):
     assert value_of(contained, count) == alone
 
 
-@pytest.mark.parametrize("way", ["no bubblewrap", "no fork"])
+@pytest.mark.parametrize("way", ["no bubblewrap", pytest.param("no fork", marks=pytest.mark.full)])
 def test_without_containment_grading_needs_consent_and_gives_the_same_marks(
     way, monkeypatch, tmp_path
 ):

@@ -210,7 +210,7 @@ def outcomes(rows):
     return {student: outcome(row) for student, row in rows.items()}
 
 
-@pytest.mark.parametrize("write", [write_folder, write_zip])
+@pytest.mark.parametrize("write", [pytest.param(write_folder, marks=pytest.mark.full), write_zip])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_layout_is_recognised(layout, write, tmp_path):
     files, expected = LAYOUTS[layout]

@@ -6,7 +6,7 @@ import pytest
 
 from ai_foundations.course import find_lab
 from ai_foundations.grading.discovery import open_submissions
-from ai_foundations.grading.lms import RosterIndex, Table, roster_of
+from ai_foundations.grading.lms import RosterIndex, Spreadsheet, roster_of
 from ai_foundations.grading.marking import Assignment
 from ai_foundations.utils.errors import InputError
 from tests.grading.classroom import STEM, Work, grade, run, write_folder, write_zip
@@ -29,7 +29,7 @@ def within(folder, files):
 
 def students(source, *listed):
     """Each student who is found, with a question mark if the instructor is asked to look."""
-    roster = roster_of(Table(("Name",), tuple((name,) for name in listed)))
+    roster = roster_of(Spreadsheet(("Name",), tuple((name,) for name in listed)))
     known = {"skip": [], "graded": [], "collected": {}, "encoding": None}
     lab = Assignment.of_lab(find_lab(1))
     with open_submissions(source, lab, listed=RosterIndex(roster, STEM), **known) as found:
