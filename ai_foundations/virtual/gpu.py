@@ -5,17 +5,13 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any
 
-from ai_foundations.display.numbers import counted
 from ai_foundations.display.report import Report, Reported
 from ai_foundations.gpu.gpus import Gpu, find_gpu
 from ai_foundations.gpu.verdict import GpuVerdict
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual.ledger import Failure, GpuLedger, Growth, Holder, Kind
 from ai_foundations.virtual.report import as_json, report
-
-
-class Stopped(BaseException):
-    """Ends a run that has made its steps. A script's `except Exception` does not catch it."""
+from ai_foundations.virtual.signals import Stopped
 
 
 class VirtualGpu(Reported):
@@ -44,12 +40,6 @@ class VirtualGpu(Reported):
 
     def _after_step(self, steps: int) -> None:
         if self._max_steps and steps >= self._max_steps:
-            self._ledger.notes["stopped"] = (
-                f"The run was stopped after {counted(self._max_steps, 'optimizer step')}. What "
-                "comes later, such as an evaluation or a longer batch, was not seen. `--steps` "
-                "lets it go further."
-            )
-            self._ledger.stopped = True
             raise Stopped
 
     def reset(self) -> None:
@@ -58,8 +48,8 @@ class VirtualGpu(Reported):
 
     @property
     def fits(self) -> bool:
-        """False if it ran out of memory, and made no optimizer step after that."""
-        return self._ledger.failure is None
+        """False if it ran out of memory and made no optimizer step after that, or is partial."""
+        return self._ledger.failure is None and not self._ledger.unseen
 
     @property
     def verdict(self) -> GpuVerdict:
@@ -111,7 +101,7 @@ class VirtualGpu(Reported):
     @property
     def steps(self) -> int:
         """The optimizer steps that were made."""
-        return len(self._ledger.steps)
+        return self._ledger.step_count
 
     @property
     def growth(self) -> tuple[Growth, ...]:

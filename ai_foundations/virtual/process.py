@@ -6,19 +6,20 @@ So the sandbox also holds for the script's threads, `atexit` functions and `__de
 import atexit
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO, Any
 
 from ai_foundations.utils.errors import InputError
-from ai_foundations.virtual.gpu import VirtualGpu
+from ai_foundations.utils.files import write_atomically
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.sandbox.sandbox import (
     DryRunSandbox,
@@ -26,9 +27,21 @@ from ai_foundations.virtual.sandbox.sandbox import (
     python_code,
     remove_tree,
 )
-from ai_foundations.virtual.script import dry_run
+from ai_foundations.virtual.script import Job, Outcome, follow
+from ai_foundations.virtual.signals import Exited, Stopped
+from ai_foundations.virtual.snapshot import snapshot
+from ai_foundations.virtual.source import users_line
 
 _SECONDS_TO_EXIT = 10  # for the script's threads and exit functions, once there is a result
+# A program that the sandbox did not run, and that may be the job itself.
+_MAY_USE_GPU = re.compile(
+    r"`[^`]*\b(python[\d.]* (?!-m pip|-V|--version)|torchrun |accelerate launch"
+    r"|deepspeed |\w+\.sh\b)[^`]*`"
+)
+_SECOND_TRIES = {
+    "skips": "Skipping iterations may have caused that failure. Starting again, and running each.",
+    "may_recover": "The script did not recover. Starting again, as if the GPU had room.",
+}
 _UNKNOWN_WRITERS = (
     "This system cannot forbid a process to write. A compiled library that opens files by itself "
     "was held back only if the manual lists it."
@@ -46,21 +59,41 @@ def _destination(stream: IO[str], stack: ExitStack) -> IO[Any]:
     return file
 
 
-def _wait(process: "subprocess.Popen[bytes]", result: Path) -> None:
+def _wait(process: "subprocess.Popen[bytes]", result: Path) -> bool:
+    """True if the user pressed Ctrl+C. The first press asks for the report so far."""
+    is_interrupted = False
     try:
         while process.poll() is None and not result.exists():
-            time.sleep(0.05)
+            try:
+                time.sleep(0.05)
+            except KeyboardInterrupt:
+                if is_interrupted:
+                    raise
+                is_interrupted = True
+                if os.name == "posix":  # elsewhere the console has told the process already
+                    process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_TO_EXIT)
     finally:
         process.kill()
         process.wait()
+    return is_interrupted
 
 
-def dry_run_apart(
-    script: Path, args: Sequence[str], card: str, steps: int, output: IO[str]
-) -> dict[str, Any]:
-    """The report as `text` and as `json`. What the script prints goes to `output`."""
+def dry_run_apart(job: Job, output: IO[str], snapshot: Path | None = None) -> dict[str, Any]:
+    """The report as `text` and as `json`, and an `error` if the script failed.
+
+    There is no report if it failed before it used the GPU. What it prints goes to `output`.
+    """
+    answer = _try(job, output, snapshot)
+    while changes := answer.pop("second_try", None):
+        print(f"dry-run: {_SECOND_TRIES[next(iter(changes))]}", file=sys.stderr)
+        job = replace(job, **changes)
+        answer = _try(job, output, snapshot)
+    return answer
+
+
+def _try(job: Job, output: IO[str], snapshot: Path | None) -> dict[str, Any]:
     caches = library_caches()
     with suppress(OSError):
         Path(caches[0]).mkdir(parents=True, exist_ok=True)  # or no download would be kept
@@ -71,21 +104,23 @@ def dry_run_apart(
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             stack.callback(signal.signal, signal.SIGTERM, previous)
-        job = json.dumps([str(scratch), caches, str(script), args, card, steps])
+        order = json.dumps([str(scratch), caches, asdict(job), bool(snapshot)])
         process = subprocess.Popen(
-            [sys.executable, "-c", python_code(__name__, "main()"), job],
+            [sys.executable, "-c", python_code(__name__, "main()"), order],
             stdout=_destination(output, stack),
             stderr=_destination(sys.stderr, stack),
         )
-        _wait(process, result := scratch / "result")
+        is_interrupted = _wait(process, result := scratch / "result")
         if not result.exists():
             raise InputError(
-                f"{script.name} ended abruptly, with the status {process.returncode}, so there is "
+                f"{job.name} ended abruptly, with the status {process.returncode}, so there is "
                 "no result."
             )
         answer: dict[str, Any] = json.loads(result.read_text(encoding="utf-8"))
-    if "error" in answer:
-        raise InputError(answer["error"])
+        if is_interrupted:
+            answer.pop("second_try", None)
+        if snapshot and (scratch / "snapshot").exists():
+            write_atomically(snapshot, (scratch / "snapshot").read_bytes())
     return answer
 
 
@@ -95,33 +130,44 @@ def _end_with_parent(parent: int, leave: Any) -> None:
     leave(1)
 
 
+def _interrupt(*_: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal and our parent both send it
+    raise Stopped(f"The run was interrupted at {users_line()}.")
+
+
+def _answer(outcome: Outcome, sandbox: DryRunSandbox, notes: dict[str, str]) -> dict[str, Any]:
+    ledger, held_back = outcome.gpu._ledger, sandbox.held_back()
+    answer: dict[str, Any] = {"second_try": outcome.second_try}
+    if outcome.error:
+        answer["error"] = " ".join([outcome.error, *held_back.values()])
+    if not outcome.error or ledger.peak_bytes:
+        for program in filter(_MAY_USE_GPU.match, sandbox.held("programs")):
+            ledger.not_seen(f"{program} was not run. Give that script to `dry-run` itself.")
+        ledger.notes.update(held_back | sandbox.file_note(sandbox.overlay.changes()) | notes)
+        answer |= {"text": str(outcome.gpu), "json": outcome.gpu.to_json()}
+    return answer
+
+
 def main() -> None:
     """What the process runs."""
-    scratch, caches, script, args, card, steps = json.loads(sys.argv[1])
+    scratch, caches, job, wants_snapshot = json.loads(sys.argv[1])
     (temporary := Path(scratch, "t")).mkdir()
     tempfile.gettempdir()
     sandbox, patches, pid = DryRunSandbox(scratch, str(temporary), caches), Patches(), os.getpid()
     notes = {} if sandbox.forbid_other_writes() else {"unknown writers": _UNKNOWN_WRITERS}
     threading.Thread(target=_end_with_parent, args=(os.getppid(), os._exit), daemon=True).start()
     sandbox.install(patches)
-    outcome: VirtualGpu | InputError | None = None
+    outcome: Outcome | None = None
 
     def leave(original: Any, status: int) -> None:
         if os.getpid() == pid and threading.current_thread() is threading.main_thread():
-            raise SystemExit(status)  # so that there is a report
+            raise Exited(status)  # so that there is a report
         original(status)
 
     def write_result() -> None:
         if os.getpid() != pid or outcome is None:  # a forked process has nothing to report
             return
-        if isinstance(outcome, InputError):
-            answer: dict[str, Any] = {
-                "error": " ".join([str(outcome), *sandbox.held_back().values()])
-            }
-        else:
-            changes = sandbox.file_note(sandbox.overlay.changes())
-            outcome._ledger.notes.update(sandbox.held_back() | changes | notes)
-            answer = {"text": str(outcome), "json": outcome.to_json()}
+        answer = _answer(outcome, sandbox, notes)
         (draft := Path(scratch, "draft")).write_text(json.dumps(answer), encoding="utf-8")
         draft.replace(Path(scratch, "result"))
 
@@ -131,14 +177,13 @@ def main() -> None:
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):  # the script may have closed or replaced it
                 stream.flush()
-        end(0 if isinstance(outcome, VirtualGpu) else 1)
+        end(0 if outcome and not outcome.error else 1)
 
     atexit.register(finish, os._exit)
     patches.wrap(os, "_exit", leave)
-    try:
-        outcome = dry_run(Path(script), args, card, steps)
-    except InputError as error:
-        outcome = error
-    except KeyboardInterrupt:
-        outcome = InputError(f"{Path(script).name} was interrupted, so there is no result.")
+    signal.signal(signal.SIGINT, _interrupt)
+    outcome = follow(Job(**job))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if wants_snapshot and os.getpid() == pid and outcome.gpu.peak_bytes:
+        Path(scratch, "snapshot").write_bytes(snapshot(outcome.gpu._ledger))
     write_result()

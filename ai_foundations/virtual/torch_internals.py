@@ -222,6 +222,10 @@ fake_mode = partial(
 # Other libraries' kernels. Only a build for CUDA has this one.
 RAW_STREAM = (_find("torch:_C"), "_cuda_getCurrentRawStream")
 
+# Loops.
+MODULE_CONTENTS = frozenset(["_modules", "_buffers"])
+
+
 # Operators.
 addmm_activation = aten("_addmm_activation")
 attention_math = aten("_scaled_dot_product_attention_math")

@@ -4,7 +4,6 @@
 # mypy: allow-untyped-calls
 
 import gc
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ai_foundations.virtual import torch_internals as internals
 from ai_foundations.virtual.devices import DeviceMode, untraced
+from ai_foundations.virtual.forward import ForwardWatcher
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.storage import (
     CUDA,
@@ -37,8 +37,7 @@ class TrainingWatcher:
         self._originals = WeakIdKeyDictionary()  # by module: its tensors before they moved
         self._stepping: Any = None
         self._phase_before = self._tracer.phase
-        self._steps: Counter[int] = Counter()  # by optimizer
-        self._steps_ended = 0
+        self._stepped = WeakIdKeyDictionary()  # the optimizers that have made the current step
 
     def install(self, patches: Patches) -> None:
         for handle in (
@@ -52,7 +51,13 @@ class TrainingWatcher:
         patches.wrap(*internals.RUN_BACKWARD, self._backward)
         patches.wrap(*internals.PUSH_SAVED_TENSOR_HOOKS, self._push_hooks)
         patches.wrap(*internals.GROUP_BY_DEVICE, _group_by_device)
+        patches.wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
         patches.callback(self._finish)
+        ForwardWatcher(self._tracer.ledger).install(patches)
+
+    def _new_optimizer(self, init: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._tracer.ledger.has_optimizer = True
+        init(*args, **kwargs)
 
     def _label_weight(self, tensor: torch.Tensor) -> None:
         label(tensor, "weights")
@@ -95,6 +100,7 @@ class TrainingWatcher:
             return run(roots, *args, **kwargs)  # inside a fused kernel
         tracer = self._tracer
         outer, tracer.phase = tracer.phase, "backward"
+        tracer.ledger.backwards += 1
         call = TorchCall([root for root in tensors_in(roots) if on_gpu(root)])
         try:
             with self._mode.resumed():
@@ -105,6 +111,7 @@ class TrainingWatcher:
                 with untraced():
                     for weight in self._weights:
                         label(weight.grad if weight.is_leaf else None, "gradients")
+                        _name_after(weight, [weight.grad] if weight.is_leaf else [])
 
     def _push_hooks(self, push: Any, pack: Any, unpack: Any) -> None:
         def resumed(hook: Any) -> Any:
@@ -135,13 +142,15 @@ class TrainingWatcher:
             return
         self._stepping, self._tracer.phase = None, self._phase_before
         _label_state(optimizer)
-        self._steps[id(optimizer)] += 1
-        if self._steps[id(optimizer)] > self._steps_ended:
-            self._steps_ended += 1
+        starts_round = optimizer in self._stepped or not self._stepped
+        if starts_round:
+            self._stepped.clear()
+        self._stepped[optimizer] = None
+        if starts_round:
             gc.collect(1)
             self._tracer.ledger.end_step()
             if self._after_step:
-                self._after_step(self._steps_ended)
+                self._after_step(self._tracer.ledger.step_count)
 
 
 def _own_tensors(module: Any) -> dict[str, torch.Tensor]:
@@ -155,9 +164,20 @@ def _own_tensors(module: Any) -> dict[str, torch.Tensor]:
 
 def _label_state(optimizer: Any) -> None:
     with untraced():
-        for state in optimizer.state.values():
-            for tensor in tensors_in(state.values() if isinstance(state, dict) else [state]):
+        for weight, state in optimizer.state.items():
+            tensors = tensors_in(state.values() if isinstance(state, dict) else [state])
+            for tensor in tensors:
                 label(tensor, "optimizer")
+            _name_after(weight, tensors)
+
+
+def _name_after(weight: Any, tensors: list[Any]) -> None:
+    """A weight's gradient and its optimizer state belong to the weight's module."""
+    if isinstance(weight, torch.Tensor) and (named := tag_of(weight).allocation):
+        for tensor in tensors_in(tensors):
+            named.is_trained = True
+            if allocation := tag_of(tensor).allocation:
+                allocation.name = named.name
 
 
 def _group_by_device(group: Any, lists: Any, with_indices: bool) -> Any:

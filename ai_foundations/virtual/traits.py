@@ -120,7 +120,12 @@ def _softmax_backward(ledger: GpuLedger, args: Any, result: Any) -> None:
     ledger.use_workspace("softmax", args[0].nbytes, users_line)  # the gradient times the output
 
 
+def _softmax(ledger: GpuLedger, args: Any, result: Any) -> None:
+    ledger.softmax_shapes.add(tuple(result.shape))  # no workspace, but the sign of attention
+
+
 def _safe_softmax(ledger: GpuLedger, args: Any, result: Any) -> None:
+    _softmax(ledger, args, result)
     ledger.use_workspace("softmax", args[0].numel(), users_line)  # finds fully masked rows
 
 
@@ -152,6 +157,7 @@ _WORKSPACES: dict[Any, Callable[[GpuLedger, Any, Any], None]] = {
     **dict.fromkeys((aten.sum, aten.mean), _sum),
     **dict.fromkeys((aten.mse_loss, aten.smooth_l1_loss), _mean_loss),
     internals.softmax_backward: _softmax_backward,
+    internals.softmax: _softmax,
     internals.safe_softmax: _safe_softmax,
     aten.embedding_dense_backward: _embedding_backward,
     aten.convolution: _convolution,

@@ -133,13 +133,14 @@ class DryRunSandbox:
             with (self._scratch / kind).open("a", encoding="utf-8") as file:
                 print(json.dumps(f"{what} ({users_line()})"), file=file)
 
+    def held(self, kind: str) -> list[str]:
+        log = self._scratch / kind
+        return [*map(json.loads, log.read_text("utf-8").splitlines())] if log.exists() else []
+
     def held_back(self) -> dict[str, str]:
         """A note for the programs that were not run, and one for what was not sent."""
-        return {
-            kind: note.format(_listed(map(json.loads, log.read_text("utf-8").splitlines())))
-            for kind, note in _NOTES.items()
-            if (log := self._scratch / kind).exists()
-        }
+        lists = {kind: _listed(self.held(kind)) for kind in _NOTES}
+        return {kind: _NOTES[kind].format(items) for kind, items in lists.items() if items}
 
     def file_note(self, places: Iterable[Location]) -> dict[str, str]:
         paths = [Path(place.path) for place in places if "__pycache__" not in place.path]

@@ -1,0 +1,558 @@
+"""Runs one loop: really until its memory has settled, and then only where an iteration differs.
+
+An iteration is run, peeked at or jumped over. A peek runs the body up to its first use of the
+model. If the batch is the largest so far, the iteration goes on. If not, it is dropped there.
+"""
+
+import gc
+import time
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from math import ceil, inf, lcm
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ai_foundations.virtual.ledger import GpuLedger
+from ai_foundations.virtual.loops import batches, state
+from ai_foundations.virtual.loops.batches import Batches
+from ai_foundations.virtual.loops.growth import Projection
+from ai_foundations.virtual.loops.names import name_tensors
+from ai_foundations.virtual.loops.pace import Mark, Pace, Reading, whole
+from ai_foundations.virtual.loops.rewriting import Comparison, LoopSite
+from ai_foundations.virtual.signals import Signal, Stopped
+from ai_foundations.virtual.source import Line, users_line
+
+# A loop that calls no model may be one over layers or weights, in which each iteration counts.
+_MORE_THAN_LAYERS = 200
+_MOST_SETTINGS = 16  # a list this short may be of settings, each of which must be tried
+_MOST_RECORDS = 16  # batches that were run for being the largest. Sorted data has many more
+_MOST_MARKS = 256
+_MOST_MISSES = 3  # stops for a comparison whose rare outcome did not come
+# The processor time for peeks: where sizes may differ, where no end is known, and elsewhere.
+_SECONDS_FOR_DATA, _SECONDS_FOR_STREAM, _SECONDS_TO_CHECK = 60.0, 3.0, 0.3
+_STEPS = "steps"  # stands for the comparison with `--steps`
+
+Size = tuple[int, ...]  # of a batch, by several measures
+
+
+class _Skip(Signal):
+    """Drops an iteration that was only peeked at."""
+
+
+@dataclass
+class Experience:
+    """What the earlier runs of one loop in the source have shown."""
+
+    runs: int = 0
+    uses_gpu: bool = False
+    has_settled: bool = False
+    makes_garbage: bool = False
+    peek_seconds: float = 0
+    largest: dict[Hashable, Size] = field(default_factory=dict)
+    # The comparisons whose rare outcome leaves nothing behind, and the memory held at the time.
+    harmless: dict[Hashable, int] = field(default_factory=dict)
+
+
+@dataclass
+class Shared:
+    """What the loops of one run have in common."""
+
+    ledger: GpuLedger
+    max_steps: int | None
+    running: list["Loop"] = field(default_factory=list)  # the outermost first
+    readings: dict[Hashable, Reading] = field(default_factory=dict)
+    ever_true: set[Hashable] = field(default_factory=set)
+    experience: dict[LoopSite, Experience] = field(default_factory=lambda: defaultdict(Experience))
+
+
+@dataclass
+class _Iteration:
+    """What one iteration has done so far."""
+
+    allocations: int  # the ledger's counts at its start
+    timeline: int
+    flops: int
+    backwards: int
+    steps: int
+    is_peek: bool = False
+    size: Size | None = None  # known once the model is reached
+    models: set[int] = field(default_factory=set)
+    hits: set[Hashable] = field(default_factory=set)
+    feeds: set[Batches] = field(default_factory=set)  # read before the model was reached
+    reads: Counter[Batches] = field(default_factory=Counter)
+    has_long_loop: bool = False
+
+
+@dataclass
+class _Span:
+    """Iterations that need not be run: those before `end`."""
+
+    projection: Projection
+    end: float
+    reads: dict[Batches, float]  # batches per iteration
+    peek_seconds: float
+    must_see_all: bool
+
+
+def _exceeds(size: Size, largest: Size, factor: float = 1) -> bool:
+    return any(new > factor * old for new, old in zip(size, largest, strict=True))
+
+
+def _larger(first: Size, second: Size | None) -> Size:
+    return tuple(map(max, first, second or first))
+
+
+class Loop:
+    """The rewritten code calls `over` or `again`, inside a `with` block of this object."""
+
+    def __init__(self, site: LoopSite, frame: FrameType, shared: Shared) -> None:
+        self._site, self._frame, self._shared, self._ledger = site, frame, shared, shared.ledger
+        self._known = shared.experience[site]
+        self._in_forward = self._ledger.in_forward
+        self.index = 0  # the iterations that have begun, or were skipped
+        self.now: _Iteration | None = None
+        self._items: Iterator[Any] = iter(())
+        self._sources: list[Any] = []
+        self._length: int | None = None
+        self._indexes: list[dict[tuple[int, ...], int]] = []  # those of the last three items
+        self._shifts: dict[tuple[int, ...], int] = {}
+        self._marks: list[Mark] = []
+        self._done: list[_Iteration] = []  # the last two that were run
+        self._hit_marks: dict[Hashable, list[Mark]] = defaultdict(list)
+        self._misses: Counter[Hashable] = Counter()
+        self._seen: set[Any] = set()  # models and lines
+        self._largest_run: dict[Hashable, Size] = {}
+        self._largest_dropped: dict[Hashable, Size] = {}
+        self._work: dict[tuple[Size | None, int], int] = {}
+        self._records = self._skipped = 0
+        self._last_inputs: set[int] = set()
+        self._varies = self._must_run = self._is_irregular = self._has_read_all = False
+        self._span: _Span | None = None
+        self._jump: Mark | None = None  # the mark before the last span
+        self._jumps: dict[int, int] = {}  # by stride, where the last span began
+        self._had_failed = False
+        self._peek_started = 0.0
+
+    def __enter__(self) -> "Loop":
+        self._shared.running.append(self)
+        return self
+
+    def __exit__(self, kind: Any, *exception: Any) -> None:
+        self._shared.running.remove(self)
+        self._known.runs += 1
+        if self._span and not kind:  # the items ran out, or the script left, during a peek
+            self._end_span(self.index - 1)
+        if self._marks and self.now and not kind:
+            self._date_failure(self._ledger.high_since(self.now.timeline))
+        if self._skipped:
+            self._finish()
+        self.__dict__.clear()  # the script's variable for us must keep nothing alive
+
+    def _finish(self) -> None:
+        for outer in self._shared.running:
+            if outer.now:
+                outer.now.has_long_loop = True
+        self._ledger.skipped[self._line] += self._skipped
+        dropped = self._largest_dropped.items()
+        if any(_exceeds(size, self._largest_run[place]) for place, size in dropped):
+            self._ledger.not_seen(f"The largest batch of the loop at {self._line} was not run.")
+
+    @property
+    def _line(self) -> Line:
+        line = users_line()
+        return self._site.line if self._site.line.file == line.file else line
+
+    @property
+    def skip(self) -> Any:
+        """What this loop's `except` catches. An outer loop's signal passes through."""
+        return _Skip if self.now and self.now.is_peek else ()
+
+    def over(self, iterable: Iterable[Any]) -> "Loop":
+        if not self._in_forward:
+            self._sources = batches.sources(iterable)
+        elif batches.is_count(iterable):
+            self._sources = [iterable]
+        lengths = [n for n in map(batches.length_of, self._sources) if n is not None]
+        self._length, self._must_run = min(lengths, default=None), not self._sources
+        self._items = iter(iterable)
+        return self
+
+    def __iter__(self) -> "Loop":
+        return self
+
+    def __next__(self) -> Any:
+        if not self.again():
+            raise StopIteration
+        item = next(self._items)
+        if self._skipped and self._length is not None and self.index > self._length:
+            raise StopIteration
+        if self._marks or self.index <= 3:
+            self._indexes = [*self._indexes[-2:], batches.indexes_in(item)]
+        if self.index == 1 and not self._must_run:
+            self._must_run = self._is_setting_or_weight(item)
+        return batches.shifted(item, self._shifts) if self._shifts else item
+
+    def _is_setting_or_weight(self, item: Any) -> bool:
+        if all(batches.is_count(s) or batches.is_loader(s) for s in self._sources):
+            return False
+        parts = list(batches.leaves(item))
+        if any(isinstance(part, (torch.nn.Module, torch.nn.Parameter)) for part in parts):
+            return True
+        is_short = self._length is not None and self._length <= _MOST_SETTINGS
+        return is_short and not any(isinstance(part, torch.Tensor) for part in parts)
+
+    def again(self) -> bool:
+        """Called between two iterations. False if the loop is to be left."""
+        ledger, now = self._ledger, self.now
+        if now and now.allocations == ledger.serial and not (self._span or now.models):
+            self.index += 1  # the GPU was not used
+            return True
+        if now:
+            self._end_iteration(now)
+        elif (
+            ledger.serial
+            and not self._in_forward
+            and (self._known.uses_gpu or not self._known.runs)
+        ):
+            self._mark(frozenset(), ledger.allocated_bytes)
+        goes_on = not self._span or self._cross(self._span)
+        self.index += 1
+        self.now = _Iteration(
+            ledger.serial, len(ledger.timeline), ledger.flops, ledger.backwards, ledger.step_count
+        )
+        if self._span:
+            self.now.is_peek = ledger.is_peeking = True
+            self._peek_started = time.process_time()
+        return goes_on
+
+    # What an iteration does
+
+    def reached_model(self, model: Any, inputs: list[torch.Tensor], serials: set[int]) -> None:
+        """Ends a peek, unless its batch is the largest so far."""
+        if not (now := self.now):
+            return
+        if model is not None:
+            now.models.add(id(model))
+        if now.size is not None:
+            return
+        made = [
+            a.requested_bytes for a in self._ledger.made_since(now.allocations) if not a.workspace
+        ]
+        now.size = size = (
+            sum(made),
+            max(made, default=0),
+            sum(tensor.numel() for tensor in inputs),
+            max((max(tensor.shape[1:], default=0) for tensor in inputs), default=0),
+        )
+        place = users_line(), torch.is_grad_enabled()
+        largest = self._largest_run.get(place)
+        if now.is_peek and self._varies and serials and serials == self._last_inputs and not made:
+            self._must_run = True  # the batch is made later in the body, where a peek cannot see
+        self._last_inputs = serials
+        self._varies |= largest is not None and size[1:] != largest[1:]
+        if now.is_peek:
+            assert self._span
+            self._known.peek_seconds += time.process_time() - self._peek_started
+            if largest and not self._must_run and not self._is_worth_running(place, size, largest):
+                raise _Skip
+            self._records += 1
+            now.is_peek = self._ledger.is_peeking = False
+            self._span.projection.catch_up(self.index - 1)
+        self._largest_run[place] = _larger(size, largest)
+        self._known.largest[place] = _larger(size, self._known.largest.get(place))
+
+    def _is_worth_running(self, place: Hashable, size: Size, largest: Size) -> bool:
+        if not _exceeds(size, largest):
+            return False
+        if not _exceeds(size, self._known.largest[place]):  # an earlier epoch ran one as large
+            return size == self._known.largest[place]
+        if self._records < _MOST_RECORDS or _exceeds(size, largest, 1.25):
+            return True
+        self._largest_dropped[place] = _larger(size, self._largest_dropped.get(place))
+        return False
+
+    def reads(self, source: Batches) -> None:
+        if self.now:
+            self.now.reads[source] += 1
+            if self.now.size is None:
+                self.now.feeds.add(source)
+
+    def _end_iteration(self, now: _Iteration) -> None:
+        ledger = self._ledger
+        if now.is_peek:
+            assert self._span
+            ledger.is_peeking = False
+            if now.size is None:  # it never came to the model, so it was run whole
+                self._known.peek_seconds += time.process_time() - self._peek_started
+            self._span.projection.skipped(1)
+            self._skipped += 1
+            return
+        has_trained = ledger.backwards > now.backwards
+        if has_trained and not ledger.has_optimizer and ledger.step_count == now.steps:
+            ledger.end_step()  # the script updates its weights by hand
+            if self._shared.max_steps and ledger.step_count >= self._shared.max_steps:
+                raise Stopped
+        if self._span:
+            if now.hits or self._must_run:
+                self._end_span(self.index)
+            return
+        uses_model = (now.models or has_trained) and not self._in_forward
+        if self._must_run and not uses_model:
+            return
+        # Marks take time, so a loop that has not settled for long gets only a few now and then.
+        is_due = len(self._marks) < _MOST_MARKS or self._skipped or self.index % 256 < 8
+        if is_due and (uses_model or self.index > _MORE_THAN_LAYERS):
+            self._known.uses_gpu = True
+            self._observe(now)
+
+    def _mark(self, hits: frozenset[Hashable], high_bytes: int) -> Mark:
+        ledger = self._ledger
+        readings = dict(self._shared.readings) if self.index else {}  # not those of an earlier run
+        if self._shared.max_steps:
+            readings[_STEPS] = Reading(ledger.step_count - self._shared.max_steps)
+        tensors: Counter[Line] = Counter()
+        for allocation in ledger.live:
+            tensors[allocation.line] += allocation.tensors
+        mark = Mark(
+            self.index,
+            state.measures(self._frame),
+            readings,
+            hits,
+            tensors,
+            ledger.allocated_bytes,
+            high_bytes,
+            ledger.serial,
+            ledger.step_count,
+        )
+        self._marks = [*self._marks[1 - _MOST_MARKS :], mark]
+        return mark
+
+    def _observe(self, now: _Iteration) -> None:
+        made = self._ledger.made_since(now.allocations)
+        if self._known.makes_garbage:
+            gc.collect(1)
+        if len(self._done) < 2:
+            name_tensors(self._frame)
+        mark = self._mark(frozenset(now.hits), self._ledger.high_since(now.timeline))
+        self._date_failure(mark.high_bytes)
+        for comparison in now.hits:
+            self._hit_marks[comparison] = [*self._hit_marks[comparison][-1:], mark]
+        self._done = [*self._done[-1:], now]
+        used = now.models | {allocation.line for allocation in made}
+        is_new, self._seen = not used <= self._seen, self._seen | used
+        # Two iterations with the same batch and the same operators must ask for the same memory.
+        work = sum(allocation.requested_bytes for allocation in made)
+        usual = self._work.setdefault((now.size, hash(tuple(each.line for each in made))), work)
+        self._is_irregular |= abs(work - usual) > work / 100 and not now.has_long_loop
+        if len(self._done) == 2 and not is_new:
+            self._has_read_all |= any(source.has_ended for source in self._feeds)
+            needed = 2 if self._known.has_settled or now.has_long_loop else 3
+            if self.index >= needed:
+                self._span = self._find_span(mark)
+
+    @property
+    def _feeds(self) -> set[Batches]:
+        """The passes over the loaders that both of the last iterations took a batch from."""
+        before, last = self._done
+        return {s for s in last.feeds if any(s.loader is other.loader for other in before.feeds)}
+
+    # What can be skipped
+
+    def _strides(self, mark: Mark) -> list[int]:
+        """The longest first. A long stride does not start just after an optimizer's step."""
+        periods = {b.index - a.index for a, b, *_ in (m * 2 for m in self._hit_marks.values())}
+        periods -= {0}
+        if periods and not any(self._period_of(hit) > 1 for hit in mark.hits):
+            return sorted({1, *periods, lcm(*periods)}, reverse=True)
+        return [1]
+
+    def _period_of(self, comparison: Hashable) -> int:
+        marks = self._hit_marks[comparison]
+        return marks[-1].index - marks[0].index
+
+    def _find_span(self, mark: Mark) -> _Span | None:
+        for stride in self._strides(mark):
+            # A jump by whole strides says nothing about the rates within one.
+            start = max((at for jump, at in self._jumps.items() if stride % jump), default=-1)
+            pace = Pace([each for each in self._marks if each.index > start], stride)
+            if len(pace.marks) < 3 or (piles := pace.piles()) is None:
+                continue
+            if piles and not self._known.has_settled and self._collected_garbage():
+                return None
+            projection = Projection(pace, self._frame, self._ledger)
+            if not projection.is_ready or (self._is_irregular and not projection.stretches):
+                continue
+            if projection.grows:
+                projection.record_growth()
+            if self._must_run:
+                return None
+            self._known.has_settled = True
+            count, reason = self._iterations_to_skip(projection)
+            if count >= stride:
+                if isinstance(reason, Comparison) and mark.readings[reason].modulus:
+                    self._misses[reason] += 1
+                self._doubt(pace)
+                self._jumps[stride] = self.index
+                self._jump, self._had_failed = mark, bool(self._ledger.failure)
+                return self._span_of(
+                    projection, count if count == inf else count // stride * stride
+                )
+        return None
+
+    def _collected_garbage(self) -> bool:
+        """Tensors that only wait for the garbage collector do not pile up."""
+        held = self._ledger.allocated_bytes
+        gc.collect(1)
+        if self._ledger.allocated_bytes < held:
+            self._known.makes_garbage, self._marks = True, []
+        return not self._marks
+
+    def _iterations_to_skip(self, projection: Projection) -> tuple[float, Hashable]:
+        """And the comparison that ends them, if one does."""
+        pace = projection.pace
+        # The last iteration is run. Its batch may be short, so the one before it may be the peak.
+        last = 2 if projection.grows or self._largest_dropped or self._varies else 1
+        limits: dict[Hashable, float] = {"deque": projection.iterations_with_room()}
+        if self._length is not None:
+            limits["length"] = self._length - self.index - last
+        for comparison, reading in pace.last.readings.items():
+            count = pace.iterations_before(comparison)
+            if count == inf or (reading.modulus and self._is_accounted_for(comparison, pace)):
+                continue
+            is_end = self._site.is_while or not isinstance(comparison, Comparison)
+            limits[comparison] = count - (last if is_end and not reading.modulus else 0)
+        reason = min(limits, key=limits.__getitem__)
+        return limits[reason], reason
+
+    def _is_accounted_for(self, comparison: Hashable, pace: Pace) -> bool:
+        """Work that is done now and then is run twice: the first time may set things up."""
+        marks, held = self._hit_marks.get(comparison, []), pace.last.held_bytes
+        if len(marks) == 2:
+            if not pace.explains(*marks):
+                return False
+            if pace.stride == 1:
+                self._known.harmless[comparison] = held
+            return True
+        if abs(self._known.harmless.get(comparison, -inf) - held) <= held / 20:
+            return True
+        return self._misses[comparison] > _MOST_MISSES + len(marks)
+
+    def _doubt(self, pace: Pace) -> None:
+        """A branch that has never been taken may be taken later, if chance or a clock decides."""
+        for comparison in pace.last.readings.keys() - self._shared.ever_true:
+            if isinstance(comparison, Comparison) and comparison.guards_work:
+                gaps = pace.gaps(comparison)
+                follows_batch = self._varies and type(gaps[-1]) is int and gaps != sorted(gaps)
+                if len(set(gaps)) == 3 and pace.rate_of(comparison) is None and not follows_batch:
+                    self._ledger.undecided[comparison] = comparison.line
+
+    def _span_of(self, projection: Projection, count: float) -> _Span:
+        pace, feeds = projection.pace, self._feeds
+        reads = {
+            source: float(pace.rate_of(id(source.loader)) or 0) for source in self._done[-1].reads
+        }
+        indexed = [state.value_of(name, self._frame) for name in self._site.indexed]
+        lists = [
+            source
+            for source in (*self._sources, *indexed)
+            if batches.length_of(source)
+            and not (
+                batches.is_count(source) or batches.is_array(source) or isinstance(source, dict)
+            )
+            and not (feeds and source in self._sources)
+        ]
+        may_differ = bool(lists) or not all(source.has_one_shape for source in feeds)
+        may_differ |= self._varies and not projection.stretches and not feeds
+        is_stream = not self._site.is_while and self._length is None
+        is_stream |= any(source.length is None for source in feeds)
+        if self._has_read_all or self._done[-1].size is None:
+            seconds, may_differ = 0.0, False
+        elif is_stream and not self._varies:
+            seconds, may_differ = _SECONDS_FOR_STREAM, False
+        elif may_differ:
+            seconds = self._known.peek_seconds + _SECONDS_FOR_DATA / (1 + self._known.runs)
+        else:
+            seconds = 0 if projection.stretches or feeds else _SECONDS_TO_CHECK
+        return _Span(projection, self.index + count, reads, seconds, may_differ)
+
+    # Skipping it
+
+    def _cross(self, span: _Span) -> bool:
+        """Prepares the next peek, or jumps to the span's end. False if the loop is to be left."""
+        if self.index < span.end and self._known.peek_seconds < span.peek_seconds:
+            span.projection.set_counters(self.index)
+            return True
+        if self.index < span.end and span.must_see_all:
+            self._ledger.not_seen(
+                f"The batches of the loop at {self._line} may differ in size, and there was time "
+                f"to look at only the first {self.index:,}."
+            )
+        if span.end == inf:
+            self._leave(span)
+            return False
+        self._jump_by(span, int(span.end) - self.index)
+        return True
+
+    def _jump_by(self, span: _Span, count: int) -> None:
+        if len(self._indexes) > 1:
+            first, before, last = (self._indexes[0], *self._indexes[-2:])
+            for place in last.keys() & before.keys() & first.keys():
+                step = last[place] - before[place]
+                if last[place] - first[place] == step * (len(self._indexes) - 1):
+                    self._shifts[place] = self._shifts.get(place, 0) + step * count
+        for source, rate in span.reads.items():
+            source.skip(whole(rate, count))
+        span.projection.skipped(count)
+        self._skipped += count
+        self.index += count
+        self._end_span(self.index)
+
+    def _end_span(self, index: int) -> None:
+        assert self._span
+        span, self._span, self._ledger.is_peeking = self._span, None, False
+        span.projection.set_counters(index)
+        span.projection.catch_up(index)
+
+    def _leave(self, span: _Span) -> None:
+        """For a loop whose end cannot be foreseen."""
+        pace = span.projection.pace
+        if not span.projection.grows:
+            self._end_span(self.index)
+            self._skipped += 1
+            if not self._site.can_end:
+                raise Stopped(f"The loop at {self._line} never ends. Its memory had settled.")
+            return
+        room = self._ledger.usable_bytes - pace.last.high_bytes
+        count = max(0, ceil(room / pace.bytes_per_iteration))
+        if self._site.can_end:
+            self._end_span(self.index)
+            self._ledger.not_seen(
+                f"Memory grows in the loop at {self._line}, whose end is not known. It would fill "
+                f"the GPU near step {pace.last.index + count:,}."
+            )
+            return
+        self._jump_by(span, count + ceil(pace.last.high_bytes / pace.bytes_per_iteration))
+        self._date_failure(
+            pace.last.high_bytes + self._ledger.allocated_bytes - pace.last.held_bytes
+        )
+        raise Stopped(f"The loop at {self._line} never ends, and its memory grows.")
+
+    def _date_failure(self, high_bytes: int) -> None:
+        """Names the step that runs out of memory. It may lie among those that were skipped."""
+        ledger, before, self._jump = self._ledger, self._jump, None
+        if not ledger.failure or ledger.failing_step:
+            return
+        step = self.index if self._length is None else min(self.index, self._length)
+        if (
+            before
+            and not self._had_failed
+            and high_bytes > max(before.high_bytes, ledger.usable_bytes)
+        ):
+            share = (ledger.usable_bytes - before.high_bytes) / (high_bytes - before.high_bytes)
+            if ledger.loop_growth:
+                step = before.index + max(1, ceil(share * (step - before.index)))
+        if ledger.failure_serial > self._marks[0].allocations:
+            ledger.failing_step = step, self._length, self._line
