@@ -45,10 +45,25 @@ class Projection:
 
     @property
     def is_ready(self) -> bool:
-        """A tensor in a graph cannot be stretched: backward would not match its shape."""
+        """False if something grows that we cannot make grow."""
         tensors = [self._tensor(path) for path, _ in self._sizes]
-        in_graph = any(tensor is not None and tensor.requires_grad for tensor in tensors)
-        return not in_graph and all(map(self.pace.is_sure_of, self._sizes))
+        # A tensor in a graph cannot be stretched: backward would not match its shape.
+        if any(tensor is not None and tensor.requires_grad for tensor in tensors):
+            return False
+        explained = sum(self._stretch_bytes().values())
+        is_out_of_reach = not self._piles and self.pace.steady_bytes > 1.1 * explained
+        return not is_out_of_reach and all(map(self.pace.is_sure_of, self._sizes))
+
+    def _stretch_bytes(self) -> Counter[Line]:
+        """What each iteration adds to the tensors that get longer."""
+        sizes: Counter[Line] = Counter()
+        for path, dim in self._sizes:
+            tensor = self._tensor(path)
+            if tensor is not None and tensor.numel() and (made := tag_of(tensor).allocation):
+                sizes[made.line] += whole(
+                    self._moving[path, dim], tensor.nbytes // tensor.shape[dim]
+                )
+        return sizes
 
     @property
     def stretches(self) -> bool:
@@ -137,17 +152,11 @@ class Projection:
                 original.copies.append(copy)
 
     def record_growth(self) -> None:
-        sizes: Counter[Line] = Counter()
+        sizes = self._stretch_bytes()
         for line, rate in self._piles.items():
             kept = self._kept(line, whole(rate, self.pace.stride))
             sizes[line] += sum(allocation.num_bytes for allocation in kept) // self.pace.stride
             for allocation in kept:
                 allocation.is_kept = True
-        for path, dim in self._sizes:
-            tensor = self._tensor(path)
-            if tensor is not None and (made := tag_of(tensor).allocation):
-                sizes[made.line] += whole(
-                    self._moving[path, dim] / tensor.shape[dim], tensor.nbytes
-                )
         for line, size in sizes.items():
             self._ledger.loop_growth[line] = Growth(line.file, line.number, line.code, size)

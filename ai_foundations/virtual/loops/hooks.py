@@ -45,7 +45,9 @@ def _unchanged(iterable: Iterable[Any]) -> Iterable[Any]:
     return iterable
 
 
-_PLAIN_LOOP = nullcontext(SimpleNamespace(over=_unchanged, again=lambda: True, skip=()))
+_PLAIN_LOOP = nullcontext(
+    SimpleNamespace(over=_unchanged, again=lambda: True, enter=lambda: True, skip=())
+)
 
 
 class Hooks:
@@ -104,6 +106,9 @@ class Hooks:
             self._ledger.undecided.pop(comparison, None)
         if outcome != first == last:
             self._hit(comparison)
+        for loop in self._running if outcome != last else ():
+            if loop.now:
+                loop.now.has_turned = True
 
     def _hit(self, comparison: Hashable) -> None:
         for loop in self._running:

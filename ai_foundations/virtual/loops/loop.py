@@ -83,6 +83,7 @@ class _Iteration:
     hits: set[Hashable] = field(default_factory=set)
     feeds: set[Batches] = field(default_factory=set)  # read before the model was reached
     reads: Counter[Batches] = field(default_factory=Counter)
+    has_turned: bool = False  # a comparison had another outcome than the time before
     has_long_loop: bool = False
 
 
@@ -95,6 +96,7 @@ class _Span:
     reads: dict[Batches, float]  # batches per iteration
     peek_seconds: float
     must_see_all: bool
+    varies: bool  # as far as was known at its start
 
 
 def _exceeds(size: Size, largest: Size, factor: float = 1) -> bool:
@@ -124,6 +126,7 @@ class Loop:
         self._hit_marks: dict[Hashable, list[Mark]] = defaultdict(list)
         self._misses: Counter[Hashable] = Counter()
         self._seen: set[Any] = set()  # models and lines
+        self._last_sizes: dict[Hashable, Size] = {}
         self._largest_run: dict[Hashable, Size] = {}
         self._largest_dropped: dict[Hashable, Size] = {}
         self._work: dict[tuple[Size | None, int], int] = {}
@@ -133,7 +136,8 @@ class Loop:
         self._span: _Span | None = None
         self._jump: Mark | None = None  # the mark before the last span
         self._jumps: dict[int, int] = {}  # by stride, where the last span began
-        self._had_failed = False
+        self._had_failed = self._in_body = False
+        self._can_peek = True
         self._peek_started = 0.0
 
     def __enter__(self) -> "Loop":
@@ -187,6 +191,7 @@ class Loop:
         if not self.again():
             raise StopIteration
         item = next(self._items)
+        self.enter()
         if self._skipped and self._length is not None and self.index > self._length:
             raise StopIteration
         if self._marks or self.index <= 3:
@@ -194,6 +199,11 @@ class Loop:
         if self.index == 1 and not self._must_run:
             self._must_run = self._is_setting_or_weight(item)
         return batches.shifted(item, self._shifts) if self._shifts else item
+
+    def enter(self) -> bool:
+        """Called when the loop's own line is done, and its body begins."""
+        self._in_body = True
+        return True
 
     def _is_setting_or_weight(self, item: Any) -> bool:
         if all(batches.is_count(s) or batches.is_loader(s) for s in self._sources):
@@ -206,7 +216,7 @@ class Loop:
 
     def again(self) -> bool:
         """Called between two iterations. False if the loop is to be left."""
-        ledger, now = self._ledger, self.now
+        ledger, now, self._in_body = self._ledger, self.now, False
         if now and now.allocations == ledger.serial and not (self._span or now.models):
             self.index += 1  # the GPU was not used
             return True
@@ -252,11 +262,15 @@ class Loop:
         if now.is_peek and self._varies and serials and serials == self._last_inputs and not made:
             self._must_run = True  # the batch is made later in the body, where a peek cannot see
         self._last_inputs = serials
-        self._varies |= largest is not None and size[1:] != largest[1:]
+        self._can_peek &= self._in_body  # only the body can be dropped
+        if not now.has_turned:  # or else the comparison says when the size changes
+            self._varies |= size[1:] != self._last_sizes.get(place, size)[1:]
+        self._last_sizes[place] = size
         if now.is_peek:
             assert self._span
             self._known.peek_seconds += time.process_time() - self._peek_started
-            if largest and not self._must_run and not self._is_worth_running(place, size, largest):
+            can_drop = self._can_peek and not self._must_run
+            if largest and can_drop and not self._is_worth_running(place, size, largest):
                 raise _Skip
             self._records += 1
             now.is_peek = self._ledger.is_peeking = False
@@ -322,7 +336,7 @@ class Loop:
             readings,
             hits,
             tensors,
-            ledger.allocated_bytes,
+            ledger.requested_bytes,
             high_bytes,
             ledger.serial,
             ledger.step_count,
@@ -387,7 +401,7 @@ class Loop:
                 continue
             if projection.grows:
                 projection.record_growth()
-            if self._must_run:
+            if self._must_run or (self._varies and not self._can_peek):
                 return None
             self._known.has_settled = True
             count, reason = self._iterations_to_skip(projection)
@@ -468,7 +482,7 @@ class Loop:
         may_differ |= self._varies and not projection.stretches and not feeds
         is_stream = not self._site.is_while and self._length is None
         is_stream |= any(source.length is None for source in feeds)
-        if self._has_read_all or self._done[-1].size is None:
+        if self._has_read_all or self._done[-1].size is None or not self._can_peek:
             seconds, may_differ = 0.0, False
         elif is_stream and not self._varies:
             seconds, may_differ = _SECONDS_FOR_STREAM, False
@@ -476,12 +490,14 @@ class Loop:
             seconds = self._known.peek_seconds + _SECONDS_FOR_DATA / (1 + self._known.runs)
         else:
             seconds = 0 if projection.stretches or feeds else _SECONDS_TO_CHECK
-        return _Span(projection, self.index + count, reads, seconds, may_differ)
+        return _Span(projection, self.index + count, reads, seconds, may_differ, self._varies)
 
     # Skipping it
 
     def _cross(self, span: _Span) -> bool:
         """Prepares the next peek, or jumps to the span's end. False if the loop is to be left."""
+        if self._varies and not span.varies:
+            span = self._span = self._span_of(span.projection, span.end - self.index)
         if self.index < span.end and self._known.peek_seconds < span.peek_seconds:
             span.projection.set_counters(self.index)
             return True
@@ -536,7 +552,7 @@ class Loop:
             return
         self._jump_by(span, count + ceil(pace.last.high_bytes / pace.bytes_per_iteration))
         self._date_failure(
-            pace.last.high_bytes + self._ledger.allocated_bytes - pace.last.held_bytes
+            pace.last.high_bytes + self._ledger.requested_bytes - pace.last.held_bytes
         )
         raise Stopped(f"The loop at {self._line} never ends, and its memory grows.")
 

@@ -106,6 +106,11 @@ class Pace:
         before = self.marks[-2]
         return (self.last.held_bytes - before.held_bytes) / (self.last.index - before.index)
 
+    @property
+    def steady_bytes(self) -> Rate:
+        """As `bytes_per_iteration`, but 0 unless the bytes lie on a straight line."""
+        return self._series([mark.held_bytes for mark in self.marks[-3:]]) or 0
+
     def explains(self, first: Mark, second: Mark) -> bool:
         """Whether these rates account for all that happened between two marks."""
         length = second.index - first.index

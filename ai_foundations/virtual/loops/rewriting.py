@@ -163,8 +163,9 @@ class Rewriter(ast.NodeTransformer):
             over = ast.Call(_attribute(name, "over"), [node.iter], [])
             node.iter = ast.copy_location(over, node.iter)
         else:
-            again = ast.Call(_attribute(name, "again"), [], [])
-            node.test = ast.copy_location(ast.BoolOp(ast.And(), [again, node.test]), node.test)
+            again, enter = (ast.Call(_attribute(name, step), [], []) for step in ("again", "enter"))
+            test = ast.BoolOp(ast.And(), [again, node.test, enter])
+            node.test = ast.copy_location(test, node.test)
         skip = ast.ExceptHandler(_attribute(name, "skip"), None, [ast.Pass()])
         node.body = [ast.Try(node.body, [skip], [], [])]
         item = ast.withitem(_hook("loop", site, node), ast.Name(name, ast.Store()))
