@@ -89,13 +89,14 @@ MOST = 3.45
 # Edits of PyTorch code, by their cost
 _TENSOR_EDITS = {
     0.9: ("late", "discarded", "not called", "graph kept"),
+    0.94: ("extra call",),
     0.95: ("extra term", "rounding", "order of calls", "kept alive", "graph built", "copy"),
     1.0: (
         "dimension", "dimension of a size", "comparison", "setting", "function", "brackets",
         "inverted", "operator", "assignment", "in place", "order", "device", "extra factor",
     ),
     1.05: (
-        "number", "order of operands", "extra call", "missing argument", "transposed", "dtype",
+        "number", "order of operands", "missing argument", "transposed", "dtype",
         "condition", "return", "name", "place",
     ),
     1.1: ("extra argument", "slice", "extra line", "sign", "power", "off by one"),

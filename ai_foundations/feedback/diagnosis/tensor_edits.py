@@ -343,7 +343,7 @@ class TensorEdits:
                         "brackets",
                         self._with(subject, part, self._with(node, subject, _code(part))),
                     )
-            elif inner := _subject(subject):
+            elif (inner := _subject(subject)) and _called(subject) not in self._read:
                 swapped = self._with(subject, inner, self._with(node, subject, _code(inner)))
                 yield "order of calls", swapped
         yield from self._value(node)

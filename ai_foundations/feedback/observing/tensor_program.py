@@ -120,7 +120,9 @@ class TensorProgram(Tree):
                 case ast.Assign(targets, source):
                     if isinstance(targets[0], ast.Subscript):
                         source = node  # type: ignore[assignment]
-                case ast.AugAssign(target) | ast.Expr(ast.Call(ast.Attribute(target))):
+                case ast.AugAssign(target) | ast.Expr(
+                    ast.Call(ast.Attribute(ast.Name() | ast.Subscript() as target))
+                ):
                     targets, source = [target], node  # type: ignore[assignment]
                 case _:
                     continue
@@ -134,6 +136,9 @@ class TensorProgram(Tree):
         It is empty if the value comes through another function, where this cannot follow it.
         """
         functions = {n.name for n in self.nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+        for name in (name for name, values in self.assigned.items() if node in values):
+            if any(isinstance(each, ast.Assign) for each in self._setters(name)):
+                return []  # it is only a place that later lines fill
         found, waiting = [node], [node]
         for each in waiting:
             if each in settled:

@@ -81,7 +81,7 @@ def _no_graph(code: Code) -> Finding:
             "own needs a gradient."
         )
     elif cuts := [f"`{name}`" for name in _CUTS_THE_GRAPH if name in code.names]:
-        message += f" In your code, look at {' and '.join(cuts)}: what comes from there has none."
+        message += f" In your code, look at {cuts[0]}: what comes from there has none."
     return Finding("no graph for backward", message)
 
 

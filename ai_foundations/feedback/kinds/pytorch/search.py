@@ -185,7 +185,7 @@ class _Search:
             if edit.kind in ("graph kept", "copy")
             else edit
             for edit in edits
-            if edit.kind != "kept alive"
+            if edit.kind not in ("kept alive", "graph built")
         )
         return sorted(fitting, key=lambda edit: edit.cost)
 
