@@ -1,8 +1,8 @@
 """Gemma 3 4B training steps on the virtual GPU, beside the same steps on PyTorch's fake tensors.
 
-Bare fake tensors count nothing. MemTracker counts their memory. Each runner builds the model, and
-makes two steps of 8 sequences of 1,024 tokens in bfloat16 with AdamW. Each starts in a new process,
-so the first step has no warm cache. Only the steps are timed, in processor time.
+Bare fake tensors count nothing. Each runner builds the model, and makes two steps of 8 sequences of
+1,024 tokens in bfloat16 with AdamW. Each starts in a new process, so the first step has no warm
+cache. Only the steps are timed, in processor time.
 """
 
 import json
@@ -12,7 +12,6 @@ import time
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.distributed._tools.mem_tracker import MemTracker
 from transformers import AutoConfig, Gemma3ForCausalLM, masking_utils
 
 from ai_foundations.measure import virtual_gpu
@@ -37,11 +36,6 @@ def step(model, optimizer):
     return time.process_time() - started
 
 
-def fake_tensors():
-    masking_utils.find_packed_sequence_indices = lambda _: None  # it needs values
-    return FakeTensorMode(allow_non_fake_inputs=True)
-
-
 def virtual():
     with virtual_gpu("H200"):
         job = build("cuda")
@@ -49,22 +43,13 @@ def virtual():
 
 
 def fake():
-    with fake_tensors():
+    masking_utils.find_packed_sequence_indices = lambda _: None  # it needs values
+    with FakeTensorMode(allow_non_fake_inputs=True):
         job = build("cpu")
         return step(*job), step(*job)
 
 
-def memtracker():
-    with fake_tensors():
-        job, tracker = build("cpu"), MemTracker()
-        tracker.track_external(*job)
-        with tracker:
-            first = step(*job)
-            tracker.reset_mod_stats()
-            return first, step(*job)
-
-
-RUNNERS = {"virtual": virtual, "fake": fake, "memtracker": memtracker}
+RUNNERS = {"virtual": virtual, "fake": fake}
 
 
 def main():
