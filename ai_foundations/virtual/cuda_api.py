@@ -1,5 +1,6 @@
 """Replacements for `torch.cuda` and `torch.accelerator`. A real GPU is never used."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -63,6 +64,8 @@ def _no_real_cuda(ledger: GpuLedger) -> None:
         "code that needs CUDA itself",
         "That is a custom kernel, or a thread that was started before the GPU was opened.",
     )
+    if threading.current_thread() is not threading.main_thread():  # its error stops nothing else
+        ledger.not_seen(str(error))
     raise error
 
 

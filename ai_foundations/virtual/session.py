@@ -23,6 +23,7 @@ from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.sandbox.sandbox import keeping_existing_files
 from ai_foundations.virtual.saving import Checkpoints, is_made_up
 from ai_foundations.virtual.storage import on_gpu, seal_tensors_without_values
+from ai_foundations.virtual.threads import Threads
 from ai_foundations.virtual.torch_api import patch_torch
 from ai_foundations.virtual.tracer import Tracer
 from ai_foundations.virtual.training import TrainingWatcher
@@ -66,6 +67,7 @@ def running(
         tracer = Tracer(ledger, values)
         patches.callback(setattr, tracer, "is_open", False)
         mode = DeviceMode(tracer)
+        Threads(mode).install(patches)
         TrainingWatcher(mode, after_step).install(patches)
         patch_cuda(patches, tracer, gpus)
         patch_torch(patches, tracer)

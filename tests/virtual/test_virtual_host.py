@@ -1,8 +1,10 @@
 """The Python around a virtual GPU: its RAM, its garbage collector and its threads."""
 
 import gc
+import threading
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -96,6 +98,57 @@ def test_a_collection_at_any_line_leaves_the_ledger_whole():
         gc.collect()
         torch.cuda.empty_cache()
         assert gpu.allocated_bytes == torch.cuda.memory_reserved() == 0
+
+
+def in_a_thread(work):
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+
+
+def test_work_in_a_thread_or_an_older_pool_is_counted_as_in_the_main_thread():
+    def work():
+        model = torch.nn.Linear(4096, 4096).cuda()
+        with torch.autocast("cuda"):
+            loss = model(torch.randn(512, 4096, device="cuda")).sum()
+        loss.backward()
+
+    def timeline(run):
+        with virtual_gpu("T4") as gpu:
+            run(work)
+        assert gpu.verdict.status == "fits"
+        return gpu.timeline
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        in_a_pool = timeline(lambda work: pool.submit(work).result())
+    assert timeline(lambda work: work()) == timeline(in_a_thread) == in_a_pool
+
+
+def test_threads_that_allocate_at_once_are_all_counted():
+    with virtual_gpu("T4") as gpu, ThreadPoolExecutor(4) as pool:
+        kept = list(pool.map(lambda _: megabytes(2) + megabytes(2), range(400)))
+        assert gpu.tensor_timeline[-1] == len(kept) * 2 * MB
+
+
+def test_a_thread_that_is_still_at_work_gets_no_fits_and_goes_on():
+    closed, results = threading.Event(), []
+
+    def work():
+        closed.wait()
+        results.append((torch.ones(512, 512) @ torch.ones(512, 512)).max().item())
+
+    with virtual_gpu("T4") as gpu:
+        megabytes(1)
+        (thread := threading.Thread(target=work)).start()
+    closed.set()
+    thread.join()
+    assert gpu.verdict.status != "fits" and results == [512]
+
+
+def test_a_thread_that_fails_on_the_gpu_gets_no_fits():
+    with virtual_gpu("T4") as gpu:
+        in_a_thread(lambda: megabytes(1).view(3))
+    assert gpu.verdict.status != "fits"
 
 
 def test_a_compiled_function_gets_a_note_only_if_it_is_called():
