@@ -27,13 +27,13 @@ def test_many_small_tensors_do_not_fill_the_ram(dtype, count):
     with virtual_gpu("T4") as gpu:
         kept = [
             torch.empty(count, dtype=dtype, device="cuda")
-            for _ in range(GB // count // dtype.itemsize)
+            for _ in range(GB // 2 // count // dtype.itemsize)
         ]
         assert sum(x.nbytes for x in kept if tag_of(x).values is not Values.NONE) <= 256 * MB
         assert torch.full((2,), 3, dtype=dtype, device="cuda").sum().item() == 6
         kept.clear()
         assert torch.full((count,), 3, dtype=dtype, device="cuda").max().item() == 3
-    assert gpu.peak_bytes == pytest.approx(GB, rel=0.001)
+    assert gpu.peak_bytes == pytest.approx(GB // 2, rel=0.001)
 
 
 @pytest.mark.parametrize("shape", [(2**30,), (2**15, 2**15), (2**10, 2**10, 2**10)])

@@ -235,8 +235,13 @@ def test_accelerate_prepares_a_model_for_the_job(fsdp):
     [
         {"zero": 0, "precision": "amp-bf16"},
         {"zero": 3, "precision": "amp-bf16", "checkpointing": True},
-        {"zero": 2, "precision": "bf16", "grad_accumulation": 2},
-        {"zero": 3, "precision": "bf16", "lora_rank": 8, "chunked_loss": True},
+        *(
+            pytest.param({"precision": "bf16", **more}, marks=pytest.mark.full)
+            for more in (
+                {"zero": 2, "grad_accumulation": 2},
+                {"zero": 3, "lora_rank": 8, "chunked_loss": True},
+            )
+        ),
         {"mode": "inference", "precision": "bf16", "seq_len": 64},  # tensor parallelism
     ],
 )
@@ -262,9 +267,39 @@ def test_fsdp_has_the_peak_of_a_trace_on_fake_tensors(row):
     assert abs(fsdp_error(FSDP_CASES[row])) < 0.03
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the bytes sent from /proc.")
 def test_ddp_holds_and_sends_what_it_does_in_a_real_run():
     from benchmarks.virtual_ranks import ddp_errors
 
     assert max(abs(error) for errors in ddp_errors() for error in errors) < 0.03
+
+
+@pytest.mark.full
+def test_the_command_stands_in_for_torchrun(tmp_path):
+    from click.testing import CliRunner
+
+    from ai_foundations.cli import main
+
+    (path := tmp_path / "train.py").write_text(
+        """\
+import os, torch
+from torch.distributed.fsdp import fully_shard
+assert torch.accelerator.device_count() == 4
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+torch.distributed.init_process_group("nccl")
+with torch.device("meta"):
+    model = torch.nn.Sequential(*(torch.nn.Linear(8192, 8192, bias=False) for _ in range(16)))
+for module in (*model, model):
+    fully_shard(module)
+optimizer = torch.optim.AdamW(model.to_empty(device="cuda").parameters())
+for step in range(10**6):
+    model(torch.randn(8, 8192, device="cuda")).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+""",
+        encoding="utf-8",
+    )
+    command = ["dry-run", "--gpu", "T4", "--gpus", "4", "--json", str(path)]
+    answer = json.loads(CliRunner().invoke(main, command).stdout)
+    assert answer["fits"] and answer["peak_by_kind"]["weights"] == 16 * 4 * 8192**2 // 4
