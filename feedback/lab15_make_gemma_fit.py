@@ -109,6 +109,14 @@ EXERCISES = [
                 "it before they can be changed. Choose the format first, and then move them.",
                 from_start=True,
             ),
+            mistake(
+                "weights in FP32",
+                [FULL, "fp32"],
+                {'.to("cuda")': ".eval().cuda()"},
+                "The weights reach the GPU in FP32, at 4 bytes each. Give `from_pretrained` a "
+                "`dtype` of 16 bits.",
+                from_start=True,
+            ),
             fp16({"bfloat16": "float16"}),
             mistake(
                 "a smaller model",
@@ -162,6 +170,14 @@ EXERCISES = [
                 {ADAMW: CHECKPOINT + ADAMW},
                 "Checkpointing saves activations, and this short sequence has few. The card "
                 "fills with a gradient for every weight. Train fewer weights.",
+                from_start=True,
+            ),
+            mistake(
+                "every weight trains",
+                [FULL, "every weight trains"],
+                {"lr=1e-4": "lr=1e-4, foreach=False"},
+                "Every weight of the model still trains, and each needs a gradient of its own "
+                "size. Freeze them and add adapters, and return the model that has those.",
                 from_start=True,
             ),
             mistake(
