@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ai_foundations.utils.errors import InputError
-
-OLDEST_TESTED, NEWEST_TESTED = "2.11", "2.14.1"
+from ai_foundations.virtual.torch_versions import NEWEST_TESTED, OLDEST_TESTED
 
 _paths: set[str] = set()
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,16 @@ def test_a_torch_that_lacks_a_name_is_refused_with_the_tested_versions(name, mon
             pytest.fail("The code was run.")
     with virtual_gpu("T4"):
         assert torch.cuda.is_available()
+
+
+@pytest.mark.parametrize(("version", "is_checked"), [("2.9.1", 1), ("2.14.1+cpu", 0), ("2.15", 1)])
+def test_an_untested_release_is_checked_before_any_work(version, is_checked, monkeypatch):
+    from ai_foundations.virtual import torch_internals, torch_versions
+
+    monkeypatch.setattr(torch_versions.metadata, "version", lambda name: version)
+    monkeypatch.delattr("torch._C._current_graph_task_id")
+    with pytest.raises(torch_internals.UnsupportedTorch) if is_checked else nullcontext():
+        torch_versions.require_usable_torch()
 
 
 def test_the_autocast_lists_are_pytorchs_own():
