@@ -241,10 +241,18 @@ def test_what_does_not_fit_is_offloaded_and_generates(folder, room):
     assert any("in RAM" in note for note in gpu.notes)
 
 
-def test_a_quantised_model_is_not_offloaded_and_so_does_not_fit():
-    with virtual_gpu("T4") as gpu, pytest.raises(ValueError, match="dispatched on the CPU"):
-        load("qwen3-32b", device_map="auto", quantization_config=bnb(load_in_4bit=True))
-    assert not gpu.fits
+@pytest.mark.slow
+def test_a_quantised_model_is_not_offloaded_and_so_does_not_fit(tmp_path):
+    from ai_foundations.virtual.script import dry_run
+
+    (script := tmp_path / "load.py").write_text(
+        "from transformers import AutoModelForCausalLM as Model, BitsAndBytesConfig as Config\n"
+        "four_bits = Config(load_in_4bit=True)\n"
+        "Model.from_pretrained('qwen3-32b', device_map='auto', quantization_config=four_bits)\n"
+    )
+    gpu = dry_run(script, [], "T4")
+    assert gpu.verdict.status == "does not fit" and gpu.failure.line.number == 3
+    assert gpu.peak_bytes > 32e9 / 2
 
 
 def test_flash_attention_stores_no_scores_for_padded_rows(folder):

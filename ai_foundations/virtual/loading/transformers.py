@@ -151,21 +151,22 @@ class TransformersLoader:
         try:
             return without_disk(choose(model, asked, max_memory, quantizer))
         except ValueError as error:
-            if quantizer and "dispatched on the CPU or the disk" in str(error):
-                self._does_not_fit(model, asked, quantizer)
+            if not (quantizer and "dispatched on the CPU or the disk" in str(error)):
+                raise
+            ledger = self._ledger
+            num_bytes = sum(
+                int(weight.numel() * quantizer.param_element_size(model, name, weight))
+                for name, weight in model.named_parameters()
+            )
+            message = self._notes["no room"] = (
+                f'`device_map="{asked}"` keeps a tenth of the GPU or more free, and finds no room '
+                f"for {size_text(num_bytes)} of quantised weights. transformers does not offload "
+                "these, so a real run stops there with a ValueError."
+            )
+            if num_bytes > ledger.allocator.capacity_bytes and ledger.goes_on():
+                return {"": 0}  # it runs out as it loads, and goes on to find what it needs
+            ledger.failure = Failure(message, users_line(), num_bytes, ledger.free_bytes)
             raise
-
-    def _does_not_fit(self, model: Any, asked: str, quantizer: Any) -> None:
-        num_bytes = sum(
-            int(weight.numel() * quantizer.param_element_size(model, name, weight))
-            for name, weight in model.named_parameters()
-        )
-        message = self._notes["spread"] = (
-            f'`device_map="{asked}"` keeps part of the GPU free, and finds no room for '
-            f"{size_text(num_bytes)} of quantised weights. transformers does not offload these, "
-            "so a real run stops here with a ValueError."
-        )
-        self._ledger.failure = Failure(message, users_line(), num_bytes, self._ledger.free_bytes)
 
     def _load(
         self,
