@@ -1,6 +1,7 @@
 """`ai-foundations dry-run`"""
 
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -63,3 +64,5 @@ def command(
         click.echo(json.dumps(report["json"], indent=2) if as_json else report["text"])
     if "error" in report:
         raise InputError(report["error"])
+    if "is_interrupted" in report:
+        sys.exit(128 + signal.SIGINT)

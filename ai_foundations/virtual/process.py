@@ -118,7 +118,7 @@ def _try(job: Job, output: IO[str], snapshot: Path | None) -> dict[str, Any]:
             )
         answer: dict[str, Any] = json.loads(result.read_text(encoding="utf-8"))
         if is_interrupted:
-            answer.pop("second_try", None)
+            answer.update(second_try=None, is_interrupted=True)
         if snapshot and (scratch / "snapshot").exists():
             write_atomically(snapshot, (scratch / "snapshot").read_bytes())
     return answer

@@ -73,3 +73,18 @@ def test_a_script_that_fails_has_no_result_and_hears_what_was_not_run(run):
     assert (result.exit_code, result.stdout) == (2, "")
     assert "ZeroDivisionError" in result.stderr
     assert "`make data`" in result.stderr
+
+
+def test_the_job_is_followed_to_its_end_and_leaves_a_snapshot(run, tmp_path):
+    options = "--json", "--snapshot", str(tmp_path / "memory.pickle")
+    ending = "\ntry: __import__('os')._exit(0)\nexcept: pass\nraise ValueError"
+    result = run(LOOP.replace("10**9", "10**4") + ending, *options, args=["--width", "4096"])
+    answer = json.loads(result.stdout)
+    assert (answer["complete"], answer["fits"], answer["steps"]) == (True, False, 10**4)
+    assert (tmp_path / "memory.pickle").stat().st_size > 1000
+
+
+@pytest.mark.slow
+def test_a_script_that_starts_another_python_gets_a_partial_report(run):
+    result = run("import os, torch; torch.ones(1).cuda(); os.system('python train.py --big')")
+    assert result.stdout.startswith("Partial")

@@ -45,6 +45,16 @@ def _unchanged(iterable: Iterable[Any]) -> Iterable[Any]:
     return iterable
 
 
+def _search_to_the_limit(patches: Patches, generation: Any) -> None:
+    """Beam search would take made-up scores as a sign that no beam can improve, and stop early."""
+
+    def goes_on(_: Any, __: Any, has_hit_a_limit: torch.Tensor, ___: Any) -> torch.Tensor:
+        return ~has_hit_a_limit.all()
+
+    name = "_beam_search_has_unfinished_sequences"
+    patches.set(generation.GenerationMixin, name, staticmethod(goes_on))
+
+
 _PLAIN_LOOP = nullcontext(
     SimpleNamespace(over=_unchanged, again=lambda: True, enter=lambda: True, skip=())
 )
@@ -67,6 +77,7 @@ class Hooks:
         patches.callback(setattr, self, "_skips", False)
         self._ledger.before_allocation = self._before_allocation
         self._ledger.before_forward = self._before_forward
+        patches.on_import("transformers.generation.utils", partial(_search_to_the_limit, patches))
         if self._skips:
             patches.wrap(DataLoader, "__iter__", self._read_loader)
             for module, methods in _LIBRARY_METHODS.items():
@@ -131,7 +142,9 @@ class Hooks:
             return
         with internals.DisableTorchFunction():
             tensors = [t for t in batches.leaves(arguments) if isinstance(t, torch.Tensor)]
-            serials = {made.serial for t in tensors if (made := tag_of(t).allocation)}
+            serials = {
+                (a.serial, t.storage_offset()) for t in tensors if (a := tag_of(t).allocation)
+            }
             if not serials:
                 return
         for loop in self._running:

@@ -49,9 +49,11 @@ class Experience:
     runs: int = 0
     uses_gpu: bool = False
     has_settled: bool = False
+    varies: bool = False  # in the size of its batches
     makes_garbage: bool = False
     peek_seconds: float = 0
     largest: dict[Hashable, Size] = field(default_factory=dict)
+    searched: dict[Hashable, int] = field(default_factory=dict)  # data, and the memory held then
     # The comparisons whose rare outcome leaves nothing behind, and the memory held at the time.
     harmless: dict[Hashable, int] = field(default_factory=dict)
 
@@ -131,14 +133,16 @@ class Loop:
         self._largest_dropped: dict[Hashable, Size] = {}
         self._work: dict[tuple[Size | None, int], int] = {}
         self._records = self._skipped = 0
-        self._last_inputs: set[int] = set()
-        self._varies = self._must_run = self._is_irregular = self._has_read_all = False
+        self._last_inputs: set[Any] = set()
+        self._varies = self._known.varies
+        self._must_run = self._is_irregular = self._has_read_all = False
         self._span: _Span | None = None
         self._jump: Mark | None = None  # the mark before the last span
         self._jumps: dict[int, int] = {}  # by stride, where the last span began
         self._had_failed = self._in_body = False
         self._can_peek = True
-        self._peek_started = 0.0
+        self._peek_started, self._peek_seconds = 0.0, self._known.peek_seconds  # at its start
+        self._searched: dict[Hashable, int] = {}
 
     def __enter__(self) -> "Loop":
         self._shared.running.append(self)
@@ -147,6 +151,8 @@ class Loop:
     def __exit__(self, kind: Any, *exception: Any) -> None:
         self._shared.running.remove(self)
         self._known.runs += 1
+        self._known.varies = self._varies
+        self._known.searched.update(self._searched)
         if self._span and not kind:  # the items ran out, or the script left, during a peek
             self._end_span(self.index - 1)
         if self._marks and self.now and not kind:
@@ -240,7 +246,7 @@ class Loop:
 
     # What an iteration does
 
-    def reached_model(self, model: Any, inputs: list[torch.Tensor], serials: set[int]) -> None:
+    def reached_model(self, model: Any, inputs: list[torch.Tensor], serials: set[Any]) -> None:
         """Ends a peek, unless its batch is the largest so far."""
         if not (now := self.now):
             return
@@ -265,7 +271,8 @@ class Loop:
         self._can_peek &= self._in_body  # only the body can be dropped
         if not now.has_turned:  # or else the comparison says when the size changes
             self._varies |= size[1:] != self._last_sizes.get(place, size)[1:]
-        self._last_sizes[place] = size
+        if self.index > 1:  # the first may lack an input, such as a recurrent layer's state
+            self._last_sizes[place] = size
         if now.is_peek:
             assert self._span
             self._known.peek_seconds += time.process_time() - self._peek_started
@@ -485,9 +492,15 @@ class Loop:
         if self._has_read_all or self._done[-1].size is None or not self._can_peek:
             seconds, may_differ = 0.0, False
         elif is_stream and not self._varies:
-            seconds, may_differ = _SECONDS_FOR_STREAM, False
+            seconds, may_differ = self._peek_seconds + _SECONDS_FOR_STREAM, False
         elif may_differ:
-            seconds = self._known.peek_seconds + _SECONDS_FOR_DATA / (1 + self._known.runs)
+            data = self._length, *map(id, lists), *(id(source.loader.dataset) for source in feeds)
+            # A later epoch has the same rows. It is searched in full only if it holds more.
+            may_differ = self._known.searched.get(data, -1) < 0.99 * pace.last.held_bytes
+            self._searched[data] = pace.last.held_bytes
+            seconds = self._peek_seconds + (
+                _SECONDS_FOR_DATA if may_differ else _SECONDS_FOR_STREAM
+            )
         else:
             seconds = 0 if projection.stretches or feeds else _SECONDS_TO_CHECK
         return _Span(projection, self.index + count, reads, seconds, may_differ, self._varies)
