@@ -11,7 +11,7 @@ from ai_foundations.cli.workload import json_option
 from ai_foundations.gpu.gpus import find_gpu
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual.process import dry_run_apart
-from ai_foundations.virtual.script import Job
+from ai_foundations.virtual.script import DryRunJob
 from ai_foundations.virtual.snapshot import check_destination
 
 
@@ -58,7 +58,7 @@ def command(
         raise InputError(f"There is no file `{script}`. Give a script, a notebook or `-m MODULE`.")
     if snapshot:
         check_destination(snapshot)
-    job = Job(script, args, gpu, steps, gpus, is_module)
+    job = DryRunJob(script, args, gpu, steps, gpus, is_module)
     report = dry_run_apart(job, sys.stderr if as_json else sys.stdout, snapshot)
     if "text" in report:
         click.echo(json.dumps(report["json"], indent=2) if as_json else report["text"])

@@ -22,7 +22,7 @@ from ai_foundations.virtual.patching import Patches
 
 _MOST_BYTES = 200 * 1024**2
 # These only set up the notebook's display or its editor.
-_IDLE_MAGICS = ("matplotlib", "load_ext", "reload_ext", "autoreload", "tensorboard", "config")
+_IDLE_MAGICS = ("matplotlib", "load_ext", "reload_ext", "autoreload", "tensorboard")
 
 
 def code_cells(path: Path) -> list[str]:

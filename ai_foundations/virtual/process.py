@@ -27,7 +27,7 @@ from ai_foundations.virtual.sandbox.sandbox import (
     python_code,
     remove_tree,
 )
-from ai_foundations.virtual.script import Job, Outcome, follow
+from ai_foundations.virtual.script import DryRunJob, DryRunOutcome, follow
 from ai_foundations.virtual.signals import Exited, Stopped
 from ai_foundations.virtual.snapshot import snapshot
 from ai_foundations.virtual.source import users_line
@@ -80,7 +80,7 @@ def _wait(process: "subprocess.Popen[bytes]", result: Path) -> bool:
     return is_interrupted
 
 
-def dry_run_apart(job: Job, output: IO[str], snapshot: Path | None = None) -> dict[str, Any]:
+def dry_run_apart(job: DryRunJob, output: IO[str], snapshot: Path | None = None) -> dict[str, Any]:
     """The report as `text` and as `json`, and an `error` if the script failed.
 
     There is no report if it failed before it used the GPU. What it prints goes to `output`.
@@ -93,7 +93,7 @@ def dry_run_apart(job: Job, output: IO[str], snapshot: Path | None = None) -> di
     return answer
 
 
-def _try(job: Job, output: IO[str], snapshot: Path | None) -> dict[str, Any]:
+def _try(job: DryRunJob, output: IO[str], snapshot: Path | None) -> dict[str, Any]:
     caches = library_caches()
     with suppress(OSError):
         Path(caches[0]).mkdir(parents=True, exist_ok=True)  # or no download would be kept
@@ -135,7 +135,9 @@ def _interrupt(*_: Any) -> None:
     raise Stopped(f"The run was interrupted at {users_line()}.")
 
 
-def _answer(outcome: Outcome, sandbox: DryRunSandbox, notes: dict[str, str]) -> dict[str, Any]:
+def _answer(
+    outcome: DryRunOutcome, sandbox: DryRunSandbox, notes: dict[str, str]
+) -> dict[str, Any]:
     ledger, held_back = outcome.gpu._ledger, sandbox.held_back()
     answer: dict[str, Any] = {"second_try": outcome.second_try}
     if outcome.error:
@@ -157,7 +159,7 @@ def main() -> None:
     notes = {} if sandbox.forbid_other_writes() else {"unknown writers": _UNKNOWN_WRITERS}
     threading.Thread(target=_end_with_parent, args=(os.getppid(), os._exit), daemon=True).start()
     sandbox.install(patches)
-    outcome: Outcome | None = None
+    outcome: DryRunOutcome | None = None
 
     def leave(original: Any, status: int) -> None:
         if os.getpid() == pid and threading.current_thread() is threading.main_thread():
@@ -182,7 +184,7 @@ def main() -> None:
     atexit.register(finish, os._exit)
     patches.wrap(os, "_exit", leave)
     signal.signal(signal.SIGINT, _interrupt)
-    outcome = follow(Job(**job))
+    outcome = follow(DryRunJob(**job))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if wants_snapshot and os.getpid() == pid and outcome.gpu.peak_bytes:
         Path(scratch, "snapshot").write_bytes(snapshot(outcome.gpu._ledger))

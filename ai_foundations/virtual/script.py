@@ -25,7 +25,7 @@ _MOST_BYTES = 50 * 1024**2
 
 
 @dataclass(frozen=True)
-class Job:
+class DryRunJob:
     """What to run. The last two fields are for a second try, when the first has shown the need."""
 
     target: str  # a file, or the name of a module
@@ -43,7 +43,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DryRunOutcome:
     gpu: VirtualGpu
     error: str = ""  # why the script did not come to its end
     second_try: dict[str, bool] | None = None  # changes to the job that may get further
@@ -77,7 +77,7 @@ def _run_module(patches: Patches, name: str, args: Sequence[str]) -> dict[str, A
     return runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 
-def _runner(job: Job, patches: Patches) -> Callable[[], Any]:
+def _runner(job: DryRunJob, patches: Patches) -> Callable[[], Any]:
     if job.is_module:
         return partial(_run_module, patches, job.target, job.args)
     if Path(job.target).suffix.lower() != ".ipynb":
@@ -102,23 +102,23 @@ def _after_the_end(ledger: GpuLedger) -> None:
         ledger.not_seen("The optimizer made no step, and a skipped iteration might have made one.")
 
 
-def _after_error(job: Job, gpu: VirtualGpu, error: BaseException) -> Outcome:
+def _after_error(job: DryRunJob, gpu: VirtualGpu, error: BaseException) -> DryRunOutcome:
     ledger = gpu._ledger
     if ledger.failure and not ledger.went_on and ledger.serial < max(1, ledger.failure_serial):
         was_raised = ledger.failure_serial > 0
-        return Outcome(gpu, second_try={"may_recover": False} if was_raised else None)
+        return DryRunOutcome(gpu, second_try={"may_recover": False} if was_raised else None)
     if isinstance(error, Exception) and not isinstance(error, InputError):
         print_traceback(error)
     reason = explanation(job.name, error, ledger)
     ledger.not_seen(reason)
     if ledger.went_on:  # a real run would not have come this far
-        return Outcome(gpu)
+        return DryRunOutcome(gpu)
     ledger.recover()
     may_be_skipping = ledger.skipped and not isinstance(error, (InputError, ImportError, NameError))
-    return Outcome(gpu, reason, {"skips": False} if may_be_skipping else None)
+    return DryRunOutcome(gpu, reason, {"skips": False} if may_be_skipping else None)
 
 
-def follow(job: Job) -> Outcome:
+def follow(job: DryRunJob) -> DryRunOutcome:
     gpu = VirtualGpu(find_gpu(job.card), values=False, max_steps=job.steps, gpus=job.gpus)
     ledger = gpu._ledger
     ledger.history = []
@@ -143,14 +143,14 @@ def follow(job: Job) -> Outcome:
     except Exception as error:
         return _after_error(job, gpu, error)
     _after_the_end(ledger)
-    return Outcome(gpu)
+    return DryRunOutcome(gpu)
 
 
 def dry_run(
     script: Path, args: Sequence[str], card: str, steps: int | None = None, gpus: int | None = None
 ) -> VirtualGpu:
     """Runs a script in this process, in the sandbox of a `with virtual_gpu(...)` block."""
-    outcome = follow(Job(str(script), args, card, steps, gpus))
+    outcome = follow(DryRunJob(str(script), args, card, steps, gpus))
     if outcome.error:
         raise InputError(outcome.error)
     return outcome.gpu

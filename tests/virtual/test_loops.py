@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from ai_foundations.virtual.script import Job, follow
+from ai_foundations.virtual.script import DryRunJob, follow
 
 pytestmark = [pytest.mark.needs("torch"), pytest.mark.filterwarnings("ignore:Tensors of this size")]
 
@@ -38,7 +38,7 @@ def run(tmp_path, monkeypatch):
     def run(source, **options):
         start = START.replace("optimizer = ", "# ") if ".data -=" in source else START
         (script := tmp_path / "train.py").write_text(start + textwrap.dedent(source), "utf-8")
-        outcome = follow(Job(str(script), [], "T4", **options))
+        outcome = follow(DryRunJob(str(script), [], "T4", **options))
         assert not outcome.error
         return outcome.gpu.to_json()
 

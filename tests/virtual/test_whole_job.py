@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ai_foundations.utils.errors import InputError
-from ai_foundations.virtual.script import Job, follow
+from ai_foundations.virtual.script import DryRunJob, follow
 from ai_foundations.virtual.snapshot import check_destination, snapshot
 
 pytestmark = [pytest.mark.needs("torch"), pytest.mark.filterwarnings("ignore:Tensors of this size")]
@@ -30,7 +30,7 @@ def in_its_own_folder(tmp_path, monkeypatch):
 
 def run(source, card="T4", **options):
     Path("train.py").write_text(START + textwrap.dedent(source), "utf-8")
-    return follow(Job("train.py", [], card, **options))
+    return follow(DryRunJob("train.py", [], card, **options))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,9 @@ def run(source, card="T4", **options):
     ],
 )
 def test_a_job_has_the_peak_of_all_its_iterations(script, args):
-    jobs = [Job(str(JOBS / script), args.split(), "L4", skips=skips) for skips in (True, False)]
+    jobs = [
+        DryRunJob(str(JOBS / script), args.split(), "L4", skips=skips) for skips in (True, False)
+    ]
     skipping, whole = (follow(job).gpu.to_json() for job in jobs)
     assert skipping["complete"] and whole["complete"] and skipping["skipped_iterations"]
     assert skipping["peak_bytes"] == pytest.approx(whole["peak_bytes"], rel=0.015)
@@ -202,7 +204,7 @@ def test_a_notebook_runs_with_its_magics_and_shell_lines():
     notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}}
     notebook["cells"] = [{**empty, "source": cell} for cell in cells]
     Path("job.ipynb").write_text(json.dumps(notebook), "utf-8")
-    gpu = follow(Job("job.ipynb", [], "T4")).gpu
+    gpu = follow(DryRunJob("job.ipynb", [], "T4")).gpu
     assert gpu.to_json()["not_seen"] == []
     assert str(gpu.failure.line) == "job.ipynb, cell 2, line 3"
     assert any("pip install" in note for note in gpu.notes)
@@ -211,7 +213,7 @@ def test_a_notebook_runs_with_its_magics_and_shell_lines():
 @pytest.mark.parametrize("text", ["", "[]", "{}", '{"nbformat": 4}', "print(1)"])
 def test_what_is_no_notebook_is_refused(text):
     Path("job.ipynb").write_text(text, "utf-8")
-    assert "not a notebook" in follow(Job("job.ipynb", [], "T4")).error
+    assert "not a notebook" in follow(DryRunJob("job.ipynb", [], "T4")).error
 
 
 def test_a_module_runs_with_its_arguments_and_its_package():
@@ -223,9 +225,9 @@ def test_a_module_runs_with_its_arguments_and_its_package():
     )
     main = "import sys; from .work import train; train(int(sys.argv[1]))"
     Path("some_job/__main__.py").write_text(main, "utf-8")
-    gpu = follow(Job("some_job", ["3"], "T4", is_module=True)).gpu
+    gpu = follow(DryRunJob("some_job", ["3"], "T4", is_module=True)).gpu
     assert gpu.fits and gpu.peak_bytes == pytest.approx(3 * GIB, rel=0.01)
-    assert "no module" in follow(Job("some_job.other", [], "T4", is_module=True)).error
+    assert "no module" in follow(DryRunJob("some_job.other", [], "T4", is_module=True)).error
 
 
 @pytest.mark.parametrize("settings", ["", "expandable_segments:True"])
@@ -251,3 +253,12 @@ def test_a_snapshot_replaces_only_a_snapshot():
     check_destination(Path("old.pickle"))
     with pytest.raises(InputError, match="not a snapshot"):
         check_destination(Path("train.py"))
+
+
+def test_the_manuals_test_passes_and_fails_when_the_model_outgrows_the_gpu():
+    manual = (JOBS.parents[1] / "docs" / "virtual-gpu.md").read_text("utf-8")
+    example = manual.split("### In a test")[1].split("```")[1].removeprefix("python")
+    call = "\ntest_a_training_step_fits_on_a_t4()"
+    exec(example + call, {})
+    with pytest.raises((AssertionError, RuntimeError), match=r"[Oo]ut of memory"):
+        exec(example.replace("16_384", "32_768") + call, {})

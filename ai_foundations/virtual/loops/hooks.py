@@ -19,7 +19,7 @@ from ai_foundations.virtual.ledger import GpuLedger
 from ai_foundations.virtual.loops import batches
 from ai_foundations.virtual.loops.batches import Batches
 from ai_foundations.virtual.loops.loop import Loop, Shared
-from ai_foundations.virtual.loops.pace import Reading
+from ai_foundations.virtual.loops.pace import GapReading
 from ai_foundations.virtual.loops.rewriting import HOOK, SITES, rewrite_methods
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.signals import Signal, Stopped
@@ -93,22 +93,22 @@ class Hooks:
         outcome = comparison.compare(left, right)
         if self._running and type(left) in _NUMBERS:
             if type(right) in _NUMBERS:
-                self._read(comparison, Reading(left - right), outcome)
+                self._read(comparison, GapReading(left - right), outcome)
             elif type(right) in (list, tuple, set, dict) and len(right) <= _MOST_MILESTONES:
                 ahead = [n for n in right if type(n) is int and n >= left]  # `step in milestones`
-                self._read(comparison, Reading(left - min(ahead, default=0)), outcome)
+                self._read(comparison, GapReading(left - min(ahead, default=0)), outcome)
         return outcome
 
     def remainder(self, site: int, value: Any, modulus: Any, right: Any) -> Any:
         comparison = SITES[site]
         outcome = comparison.compare(value % modulus, right)
         if self._running and all(isinstance(n, Integral) for n in (value, modulus, right)):
-            self._shared.readings[comparison] = Reading(int(value - right), abs(int(modulus)))
+            self._shared.readings[comparison] = GapReading(int(value - right), abs(int(modulus)))
             if value % modulus == right:
                 self._hit(comparison)
         return outcome
 
-    def _read(self, comparison: Hashable, reading: Reading, outcome: bool) -> None:
+    def _read(self, comparison: Hashable, reading: GapReading, outcome: bool) -> None:
         self._shared.readings[comparison] = reading
         first, last = self._outcomes.get(comparison, (outcome, outcome))
         self._outcomes[comparison] = first, outcome
@@ -133,7 +133,7 @@ class Hooks:
         """The end of a loader is foreseen like any comparison of a counter with its limit."""
         if source.length is not None and source.position < source.length:
             gap = source.position + 1 - source.length
-            self._read(id(source.loader), Reading(gap), gap == 0)
+            self._read(id(source.loader), GapReading(gap), gap == 0)
         for loop in self._running:
             loop.reads(source)
 

@@ -20,8 +20,8 @@ from ai_foundations.virtual.loops import batches, state
 from ai_foundations.virtual.loops.batches import Batches
 from ai_foundations.virtual.loops.growth import Projection
 from ai_foundations.virtual.loops.names import name_tensors
-from ai_foundations.virtual.loops.pace import Mark, Pace, Reading, whole
-from ai_foundations.virtual.loops.rewriting import Comparison, LoopSite
+from ai_foundations.virtual.loops.pace import GapReading, LoopMark, Pace, whole
+from ai_foundations.virtual.loops.rewriting import ComparisonSite, LoopSite
 from ai_foundations.virtual.signals import Signal, Stopped
 from ai_foundations.virtual.source import Line, users_line
 
@@ -65,7 +65,7 @@ class Shared:
     ledger: GpuLedger
     max_steps: int | None
     running: list["Loop"] = field(default_factory=list)  # the outermost first
-    readings: dict[Hashable, Reading] = field(default_factory=dict)
+    readings: dict[Hashable, GapReading] = field(default_factory=dict)
     ever_true: set[Hashable] = field(default_factory=set)
     experience: dict[LoopSite, Experience] = field(default_factory=lambda: defaultdict(Experience))
 
@@ -90,7 +90,7 @@ class _Iteration:
 
 
 @dataclass
-class _Span:
+class _Skippable:
     """Iterations that need not be run: those before `end`."""
 
     projection: Projection
@@ -123,9 +123,9 @@ class Loop:
         self._length: int | None = None
         self._indexes: list[dict[tuple[int, ...], int]] = []  # those of the last three items
         self._shifts: dict[tuple[int, ...], int] = {}
-        self._marks: list[Mark] = []
+        self._marks: list[LoopMark] = []
         self._done: list[_Iteration] = []  # the last two that were run
-        self._hit_marks: dict[Hashable, list[Mark]] = defaultdict(list)
+        self._hit_marks: dict[Hashable, list[LoopMark]] = defaultdict(list)
         self._misses: Counter[Hashable] = Counter()
         self._seen: set[Any] = set()  # models and lines
         self._last_sizes: dict[Hashable, Size] = {}
@@ -136,8 +136,8 @@ class Loop:
         self._last_inputs: set[Any] = set()
         self._varies = self._known.varies
         self._must_run = self._is_irregular = self._has_read_all = False
-        self._span: _Span | None = None
-        self._jump: Mark | None = None  # the mark before the last span
+        self._span: _Skippable | None = None
+        self._jump: LoopMark | None = None  # the mark before the last span
         self._jumps: dict[int, int] = {}  # by stride, where the last span began
         self._had_failed = self._in_body = False
         self._can_peek = True
@@ -329,15 +329,15 @@ class Loop:
             self._known.uses_gpu = True
             self._observe(now)
 
-    def _mark(self, hits: frozenset[Hashable], high_bytes: int) -> Mark:
+    def _mark(self, hits: frozenset[Hashable], high_bytes: int) -> LoopMark:
         ledger = self._ledger
         readings = dict(self._shared.readings) if self.index else {}  # not those of an earlier run
         if self._shared.max_steps:
-            readings[_STEPS] = Reading(ledger.step_count - self._shared.max_steps)
+            readings[_STEPS] = GapReading(ledger.step_count - self._shared.max_steps)
         tensors: Counter[Line] = Counter()
         for allocation in ledger.live:
             tensors[allocation.line] += allocation.tensors
-        mark = Mark(
+        mark = LoopMark(
             self.index,
             state.measures(self._frame),
             readings,
@@ -382,7 +382,7 @@ class Loop:
 
     # What can be skipped
 
-    def _strides(self, mark: Mark) -> list[int]:
+    def _strides(self, mark: LoopMark) -> list[int]:
         """The longest first. A long stride does not start just after an optimizer's step."""
         periods = {b.index - a.index for a, b, *_ in (m * 2 for m in self._hit_marks.values())}
         periods -= {0}
@@ -394,7 +394,7 @@ class Loop:
         marks = self._hit_marks[comparison]
         return marks[-1].index - marks[0].index
 
-    def _find_span(self, mark: Mark) -> _Span | None:
+    def _find_span(self, mark: LoopMark) -> _Skippable | None:
         for stride in self._strides(mark):
             # A jump by whole strides says nothing about the rates within one.
             start = max((at for jump, at in self._jumps.items() if stride % jump), default=-1)
@@ -413,7 +413,7 @@ class Loop:
             self._known.has_settled = True
             count, reason = self._iterations_to_skip(projection)
             if count >= stride:
-                if isinstance(reason, Comparison) and mark.readings[reason].modulus:
+                if isinstance(reason, ComparisonSite) and mark.readings[reason].modulus:
                     self._misses[reason] += 1
                 self._doubt(pace)
                 self._jumps[stride] = self.index
@@ -443,7 +443,7 @@ class Loop:
             count = pace.iterations_before(comparison)
             if count == inf or (reading.modulus and self._is_accounted_for(comparison, pace)):
                 continue
-            is_end = self._site.is_while or not isinstance(comparison, Comparison)
+            is_end = self._site.is_while or not isinstance(comparison, ComparisonSite)
             limits[comparison] = count - (last if is_end and not reading.modulus else 0)
         reason = min(limits, key=limits.__getitem__)
         return limits[reason], reason
@@ -464,13 +464,13 @@ class Loop:
     def _doubt(self, pace: Pace) -> None:
         """A branch that has never been taken may be taken later, if chance or a clock decides."""
         for comparison in pace.last.readings.keys() - self._shared.ever_true:
-            if isinstance(comparison, Comparison) and comparison.guards_work:
+            if isinstance(comparison, ComparisonSite) and comparison.guards_work:
                 gaps = pace.gaps(comparison)
                 follows_batch = self._varies and type(gaps[-1]) is int and gaps != sorted(gaps)
                 if len(set(gaps)) == 3 and pace.rate_of(comparison) is None and not follows_batch:
                     self._ledger.undecided[comparison] = comparison.line
 
-    def _span_of(self, projection: Projection, count: float) -> _Span:
+    def _span_of(self, projection: Projection, count: float) -> _Skippable:
         pace, feeds = projection.pace, self._feeds
         reads = {
             source: float(pace.rate_of(id(source.loader)) or 0) for source in self._done[-1].reads
@@ -503,11 +503,11 @@ class Loop:
             )
         else:
             seconds = 0 if projection.stretches or feeds else _SECONDS_TO_CHECK
-        return _Span(projection, self.index + count, reads, seconds, may_differ, self._varies)
+        return _Skippable(projection, self.index + count, reads, seconds, may_differ, self._varies)
 
     # Skipping it
 
-    def _cross(self, span: _Span) -> bool:
+    def _cross(self, span: _Skippable) -> bool:
         """Prepares the next peek, or jumps to the span's end. False if the loop is to be left."""
         if self._varies and not span.varies:
             span = self._span = self._span_of(span.projection, span.end - self.index)
@@ -525,7 +525,7 @@ class Loop:
         self._jump_by(span, int(span.end) - self.index)
         return True
 
-    def _jump_by(self, span: _Span, count: int) -> None:
+    def _jump_by(self, span: _Skippable, count: int) -> None:
         if len(self._indexes) > 1:
             first, before, last = (self._indexes[0], *self._indexes[-2:])
             for place in last.keys() & before.keys() & first.keys():
@@ -545,7 +545,7 @@ class Loop:
         span.projection.set_counters(index)
         span.projection.catch_up(index)
 
-    def _leave(self, span: _Span) -> None:
+    def _leave(self, span: _Skippable) -> None:
         """For a loop whose end cannot be foreseen."""
         pace = span.projection.pace
         if not span.projection.grows:

@@ -12,7 +12,7 @@ from ai_foundations.virtual.source import Line
 Rate = Fraction | float  # per iteration
 
 
-class Reading(NamedTuple):
+class GapReading(NamedTuple):
     """A comparison when it was last made. Its outcome changes where `gap` reaches 0.
 
     With a `modulus`, as in `step % 500 == 0`, it does so at each multiple of that.
@@ -23,12 +23,12 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mark:
+class LoopMark:
     """A loop's state after `index` iterations, of which the last was really run."""
 
     index: int
     measures: Mapping[Any, Any]  # of the script's variables
-    readings: Mapping[Hashable, Reading]  # by comparison
+    readings: Mapping[Hashable, GapReading]  # by comparison
     hits: frozenset[Hashable]  # the comparisons that had their rare outcome in the last iteration
     tensors: Mapping[Line, int]  # how many are on the GPU, by the line that made them
     held_bytes: int
@@ -55,7 +55,7 @@ class Pace:
     A loop that steps its optimizer in one iteration of 8 is regular only with a stride of 8.
     """
 
-    def __init__(self, marks: Sequence[Mark], stride: int) -> None:
+    def __init__(self, marks: Sequence[LoopMark], stride: int) -> None:
         self.stride, self.last = stride, marks[-1]
         self.marks = [mark for mark in marks if (self.last.index - mark.index) % stride == 0][-4:]
 
@@ -111,7 +111,7 @@ class Pace:
         """As `bytes_per_iteration`, but 0 unless the bytes lie on a straight line."""
         return self._series([mark.held_bytes for mark in self.marks[-3:]]) or 0
 
-    def explains(self, first: Mark, second: Mark) -> bool:
+    def explains(self, first: LoopMark, second: LoopMark) -> bool:
         """Whether these rates account for all that happened between two marks."""
         length = second.index - first.index
         if second.steps - first.steps != self.steps * length:

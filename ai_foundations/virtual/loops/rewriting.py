@@ -57,7 +57,7 @@ class LoopSite:
 
 
 @dataclass(eq=False)
-class Comparison:
+class ComparisonSite:
     """A comparison in the source."""
 
     line: Line
@@ -216,7 +216,7 @@ class Rewriter(ast.NodeTransformer):
         left, right, compare = node.left, node.comparators[0], _OPERATORS.get(type(node.ops[0]))
         if not compare or any(isinstance(getattr(s, "value", 0), str) for s in (left, right)):
             return node
-        site = Comparison(self._line(node), compare, self._guards_work)
+        site = ComparisonSite(self._line(node), compare, self._guards_work)
         if isinstance(left, ast.BinOp) and _is_remainder(left):
             return _hook("remainder", site, node, left.left, left.right, right)
         return _hook("compare", site, node, left, right)
