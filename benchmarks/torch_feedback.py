@@ -27,8 +27,8 @@ NOISE = 1.1
 
 
 def seconds(answer):
-    """For an exercise's first check, in which the reference runs too."""
-    for name in ("_run", "_probed"):
+    """For an exercise's first check, with nothing kept from an earlier one."""
+    for name in ("_run", "_probed", "_recording"):
         with contextlib.suppress(AttributeError):  # an earlier release has no probes
             getattr(engine, name).cache_clear()
     source = f"import torch.nn.functional as F\nGB = 1024**3\n{answer['source']}"

@@ -16,6 +16,7 @@ def shapes(*sizes: tuple[int, int, int]) -> list[dict[str, int]]:
 
 PROBES = shapes((1, 2, 1), (2, 3, 2), (2, 3, 3))
 GRAPH = "graph", "The model's forward pass builds a graph, so its layers save tensors for backward."
+STEPS = "too few steps", "`optimizer.step()` ran fewer times than there are batches."
 RESET = "    torch.cuda.reset_peak_memory_stats()\n"
 METRIC = "logits.softmax(-1).amax(-1).mean()"
 CLEAR = "        optimizer.zero_grad()\n"
@@ -69,7 +70,7 @@ EXERCISES = [
         sizes=shapes((8, 32, 3), (4, 48, 2), (6, 64, 5)),
         probes=PROBES,
         probe_runs=1000,
-        symptoms=[GRAPH],
+        symptoms=[GRAPH, ("batches joined", "The model is given several batches at once.")],
         memory=1.7,
         remarks={
             "left in eval mode": "Your function leaves the model in eval mode. This model has no "
@@ -127,6 +128,14 @@ EXERCISES = [
         sizes=shapes((4, 32, 8), (3, 48, 7)),
         probes=PROBES,
         probe_runs=800,
+        clues=[
+            STEPS,
+            (
+                "forward again",
+                "The model runs forward more than once for a batch. The confidence must "
+                "come from the same weights as that step's loss.",
+            ),
+        ],
         symptoms=[
             (
                 "growth",
@@ -173,7 +182,17 @@ EXERCISES = [
         sizes=shapes((4, 64, 4), (6, 48, 5), (3, 96, 4)),
         probes=PROBES,
         probe_runs=1000,
-        symptoms=[GRAPH],
+        symptoms=[
+            GRAPH,
+            ("logits kept", "An earlier batch's whole logits are alive while a later batch runs."),
+        ],
+        clues=[
+            (
+                "part of the prompt",
+                "The model is given only a part of each prompt. The last position's logits "
+                "depend on all the tokens before it.",
+            )
+        ],
         memory=1.3,
         hints=[
             "There are two leaks. The larger one grows with every batch.",
@@ -221,7 +240,8 @@ EXERCISES = [
         sources["train"],
         sizes=shapes((2, 24, 2), (3, 16, 3), (1, 52, 2)),
         probes=PROBES,
-        probe_runs=300,
+        probe_runs=400,
+        clues=[STEPS],
         symptoms=[
             (
                 "gradients in forward",

@@ -28,6 +28,8 @@ EXERCISES = [
         ],
         probe_runs=1200,
         pieces=("batch_size", "piece_size"),
+        symptoms=[("large piece", "The model is given more than `piece_size` sequences at once.")],
+        clues=[("sequences left out", "Some sequences of the batch never go through the model.")],
         memory=1.6,
         hints=[
             "`tokens.split(piece_size)` gives the pieces. Each needs its own `backward()`.",
@@ -89,6 +91,13 @@ EXERCISES = [
         sizes=[{"num_layers": 8, "length": 32}, {"num_layers": 11, "length": 24}],
         probes=[{"num_layers": num_layers, "length": 2} for num_layers in (1, 2, 3)],
         probe_runs=2000,
+        clues=[
+            (
+                "other random state",
+                "A layer runs again with another random state than it had the first time, "
+                "so it draws another dropout mask. Each layer needs its own state back.",
+            )
+        ],
         remarks={
             "library": "It uses PyTorch's own `checkpoint`, as real code should. This exercise is "
             "about what that function does inside, so also try it by hand, with the calls in the "
@@ -164,6 +173,9 @@ EXERCISES = [
         ],
         probe_runs=2000,
         pieces=("tokens", "chunk_size"),
+        clues=[
+            ("backward inside", "Your function runs backward itself. Leave that to the caller.")
+        ],
         memory=1.6,
         hints=[
             "Split `hidden` and `targets`, and call `head` on one chunk at a time.",

@@ -116,6 +116,7 @@ EXERCISES = [
         sizes=adapters((1021, 1151, 4), (1031, 1031, 8)),
         probes=adapters((1, 1, 1), (2, 2, 2), (3, 331, 2), (331, 3, 5)),
         memory=1.7,
+        symptoms=[("full size", "Your code makes a second tensor as large as `weight`.")],
         least_work=0,
         hints=[
             "Which tensors on the line with `+=` are as large as `weight`?",

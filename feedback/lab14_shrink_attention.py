@@ -129,6 +129,7 @@ EXERCISES = [
             *((8, 3, near, jumps, 4) for near, jumps in [(0, 0), (120, 0), (-120, 0), (0, 400)]),
         ),
         pieces=("keys", "block"),
+        clues=[("second pass", "You loop over `blocks` a second time, and by then it is empty.")],
         memory=2.5,
         work=2.1,
         tolerance=1e-3,
@@ -326,6 +327,7 @@ EXERCISES = [
         sizes=[{"batch": 2, "prompt": 11, "chunk": 3}, {"batch": 1, "prompt": 440, "chunk": 64}],
         probes=named("batch prompt chunk", (1, 2, 5), (2, 5, 3)),
         probe_runs=1000,
+        clues=[("cache not filled", "`cache` is still empty after your function returns.")],
         memory=1.6,
         work=3.0,  # room for the last position's logits after every chunk
         tolerance=1e-3,

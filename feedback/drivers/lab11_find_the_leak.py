@@ -32,6 +32,7 @@ def evaluate(answer: Any, trial: Trial, batch_size: int, length: int, steps: int
 
     def watch(module: torch.nn.Module, _: Any, output: torch.Tensor) -> None:
         trial.sign("graph", output.requires_grad)
+        trial.sign("batches joined", len(output) > batch_size)
         trial.sign("graph in eval mode", output.requires_grad and not module.training)
 
     model.norm.register_forward_hook(watch)
@@ -68,8 +69,12 @@ def _training(
         trial.sign("zero gradients in forward", gradient is not None and not gradient.any())
 
     model.norm.register_forward_hook(watch)
+    updates: list[None] = []
+    optimizer.register_step_post_hook(lambda *_: updates.append(None))
     with trial.measure(batches=batches):
         returned = answer(model, optimizer, batches)
+    trial.sign("too few steps", 0 < len(updates) < steps)
+    trial.sign("forward again", len(held) > steps)
     return returned, {name: w.detach().cpu() - before[name] for name, w in model.named_parameters()}
 
 
@@ -83,9 +88,15 @@ def last_logits(answer: Any, trial: Trial, batch_size: int, length: int, steps: 
     config = Config(vocab_size=1024)
     model = Transformer(config).cuda()
     prompts = [random_batch(config, batch_size, length, "cuda")[0] for _ in range(steps)]
-    model.norm.register_forward_hook(
-        lambda _, __, output: trial.sign("graph", output.requires_grad)
-    )
+    held: list[int] = []
+
+    def watch(_: torch.nn.Module, __: Any, output: torch.Tensor) -> None:
+        held.append(trial.gpu.tensor_timeline[-1])
+        trial.sign("graph", output.requires_grad)
+        trial.sign("part of the prompt", output.shape[1] < length)
+        trial.sign("logits kept", held[-1] - held[0] >= 4 * batch_size * length * config.vocab_size)
+
+    model.norm.register_forward_hook(watch)
     with trial.measure(model=model, prompts=prompts):
         kept = answer(model, prompts)
     for tensor in filter(torch.is_tensor, kept if isinstance(kept, list | tuple) else ()):

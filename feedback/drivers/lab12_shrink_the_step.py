@@ -27,8 +27,12 @@ def accumulate(answer: Any, trial: Trial, batch_size: int, length: int, piece_si
         targets[row, length - row * (length - 4) // batch_size :] = -100
     calls: list[bool] = []
     model.norm.register_forward_hook(lambda *_: calls.append(model.norm.weight.grad is None))
+    shapes: list[torch.Size] = []
+    model.norm.register_forward_hook(lambda _, __, output: shapes.append(output.shape))
     with trial.measure(model=model, tokens=tokens, targets=targets):
         answer(model, tokens, targets, piece_size)
+    trial.sign("large piece", any(shape[0] > piece_size for shape in shapes))
+    trial.sign("sequences left out", 0 < sum(shape[0] for shape in shapes) < batch_size)
     trial.sign("every forward before any backward", len(calls) > 1 and all(calls))
     return _gradients(model)
 
@@ -64,6 +68,9 @@ def checkpointed_backward(answer: Any, trial: Trial, num_layers: int, length: in
         not any(torch.equal(torch.cuda.get_rng_state(), each) for each in states[1:num_layers]),
         "The GPU's random state is left at a point that the forward pass has already used.",
     )
+    first_states = dict(zip(order[:num_layers], states, strict=False))
+    for layer, state in list(zip(order, states, strict=True))[num_layers:]:
+        trial.sign("other random state", not torch.equal(state, first_states.get(layer, state)))
     trial.sign("all layers again in one go", order == 2 * layers)
     return _gradients(stack)
 
@@ -75,6 +82,7 @@ def chunked_loss(answer: Any, trial: Trial, tokens: int, chunk_size: int) -> Res
     head.register_forward_hook(lambda _, __, y: trial.sign("whole logits", len(y) == tokens))
     with trial.measure(head=head, hidden=hidden, targets=targets):
         loss = answer(head, hidden, targets, chunk_size)
+        trial.sign("backward inside", head.weight.grad is not None)
         trial.require(
             torch.is_tensor(loss) and loss.requires_grad and loss.numel() == 1,
             "Return one number, as a tensor that still has its graph. Whoever calls your "

@@ -26,6 +26,24 @@ def blocked_attention(
     return {"the output": output}
 
 
+class _ReadOnce:
+    """A stream that notes a second pass, which would silently find nothing."""
+
+    def __init__(self, trial: Trial, items: Iterator[Any]) -> None:
+        self._trial, self._items, self._has_ended = trial, items, False
+
+    def __iter__(self) -> "_ReadOnce":
+        self._trial.sign("second pass", self._has_ended)
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return next(self._items)
+        except StopIteration:
+            self._has_ended = True
+            raise
+
+
 def online_softmax(
     answer: Any,
     trial: Trial,
@@ -47,7 +65,7 @@ def online_softmax(
         trial.sign("blocks kept", trial.gpu.tensor_timeline[-1] >= all_scores.nbytes)
 
     with trial.measure():
-        output = answer(blocks())
+        output = answer(_ReadOnce(trial, blocks()))
     return {"the output": output}
 
 
@@ -103,4 +121,5 @@ def read_tokens(answer: Any, trial: Trial, batch: int, prompt: int, chunk: int) 
         for name, tokens in zip(calls, texts, strict=True):
             logits[f"the logits after {name}"] = answer(model, tokens, cache, cached, chunk)
             cached += tokens.shape[1]
+            trial.sign("cache not filled", not cache)
     return logits

@@ -79,6 +79,7 @@ def test_what_holds_on_every_run_needs_no_search(name, old, new, cause):
     assert explained(name, edited(name, old, new), search=None).cause == cause
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_right_where_the_chunk_divides_the_length_is_told_so():
     verdict = explained("chunked_loss", edited("chunked_loss", "* len(y)", "* chunk_size"))
     assert verdict.cause == "wrong for some sizes" and "divides" in verdict.explanation
@@ -144,6 +145,11 @@ def test_a_side_remark_follows_the_cause():
     source = edited("train", "optimizer.step()", idle, from_start=True)
     verdict = explained("train", source, search=None)
     assert verdict.cause == "gradients in forward" and "empty_cache" in verdict.explanation
+
+
+def test_a_second_pass_over_the_blocks_is_named():
+    source = edited("online_softmax", "    for scores", "    list(blocks)\n    for scores")
+    assert explained("online_softmax", source, search=None).cause == "second pass"
 
 
 def test_a_count_of_pieces_is_not_taken_for_their_size():

@@ -455,15 +455,22 @@ class TensorEdits:
                 yield self._edit("graph built", line, (*span, without_graph))
         if not hasattr(statement, "body"):
             yield self._edit("extra line", span, (*span, "pass"))
-            yield from self._moves(statement, text)
+            yield from self._moves([statement])
+            block = getattr(self._parents[statement], "body", [])
+            following = block[block.index(statement) + 1 :][:1] if statement in block else []
+            if following and not hasattr(following[0], "body"):
+                yield from self._moves([statement, *following])
 
-    def _moves(self, statement: ast.stmt, text: str) -> Iterator[Edit]:
-        span, scope = self._span(statement), next(self._around(statement, _FUNCTIONS))
+    def _moves(self, moved: list[ast.stmt]) -> Iterator[Edit]:
+        """Puts one statement, or two that follow each other, in each other place."""
+        span = self._span(moved[0])[0], self._span(moved[-1])[1]
+        text, scope = "; ".join(map(ast.unparse, moved)), next(self._around(moved[0], _FUNCTIONS))
         for other in ast.walk(scope):
-            if isinstance(other, ast.stmt) and other not in (scope, statement):
+            if isinstance(other, ast.stmt) and other not in (scope, *moved):
                 start = self._span(other)[0]
                 before = start, start, f"{text}\n{' ' * other.col_offset}"
-                extra = TensorCosts.EACH_LINE_MOVED * abs(other.lineno - statement.lineno)
+                extra = TensorCosts.EACH_LINE_MOVED * abs(other.lineno - moved[0].lineno)
+                extra += TensorCosts.SEVERAL_PLACES if moved[1:] else 0
                 is_last = other is getattr(self._parents[other], "body", [None])[-1]
                 for splice in (before, self._after(other, text))[: 1 + is_last]:
                     yield self._edit("place", span, (*span, "pass"), splice, extra=extra)

@@ -91,7 +91,8 @@ class TorchExercise(Exercise):
 
     `memory` and `work` are the limits, as multiples of the reference's peak and arithmetic.
     `remarks` has advice for an answer that passes, by the sign that calls for it. `symptoms` has
-    the same for one that is over a limit. `probes` are tiny sizes, the smallest first, on which a
+    the same for one that is over a limit, and `clues` for a wrong result.
+    `probes` are tiny sizes, the smallest first, on which a
     wrong result is shown and edits are tried. `pieces` names two sizes: a length, and the piece
     that it is cut into.
     """
@@ -106,6 +107,7 @@ class TorchExercise(Exercise):
     gpu: str = "T4"
     remarks: Mapping[str, str] = field(default_factory=dict)
     symptoms: Sequence[tuple[str, str]] = ()
+    clues: Sequence[tuple[str, str]] = ()
     probes: Sequence[Mapping[str, Any]] = ()
     probe_runs: int = 4000  # that a search may make: about two seconds' worth
     pieces: tuple[str, str] | None = None
@@ -184,6 +186,10 @@ class TorchExercise(Exercise):
             return Verdict(self.name, Status.WRONG, *faults.NOT_A_FUNCTION)
         runs = runs_in(observation, len(cases.small))
         tried = [(Case(*case), run) for case, run in zip(cases.small, runs, strict=False)]
+        # An answer that passes against the saved runs spares running the reference.
+        saved = self._as_saved([case for case, _ in tried])
+        if not any(saved._failures(tried, observation.code)):
+            return saved._passed(tried)
         failure = next(self._failures(tried, observation.code), None)
         if failure is None:
             return self._passed(tried)
@@ -219,7 +225,9 @@ class TorchExercise(Exercise):
             symptoms = [Finding(sign, text) for sign, text in self.symptoms if sign in run.signs]
             said = [finding, *symptoms[:1]]
         else:
-            said = [finding, *patterns.findings()]
+            signs = {sign for _, each in tried for sign in each.signs}
+            clues = [Finding(sign, text) for sign, text in self.clues if sign in signs]
+            said = [finding, *(clues[:1] or patterns.findings())]
         known = Finding("", "") if is_explained else None
         located = [describe(code.source, b, "", known) for b in SearchResult.from_json(found).bugs]
         if len(located) == 2:
@@ -331,12 +339,14 @@ class TorchExercise(Exercise):
             return None
         return next(filter(is_proved, self.mistakes), None)
 
+    def _as_saved(self, cases: Sequence[Case]) -> "TorchExercise":
+        """The exercise with its saved runs, if it has them for these cases."""
+        shown = self.cases().small
+        return _recording(self) if all(case in shown for case in cases) else self
+
     def _with_saved_runs(self, cases: Sequence[Case]) -> "TorchExercise":
         """Spares running every known mistake, where the reference runs here as it was saved."""
-        shown = self.cases().small
-        if any(case not in shown for case in cases) or not self.saved_runs():
-            return self
-        saved = self.recording()
+        saved = self._as_saved(cases)
         pairs = [(self.known_run(case), saved.known_run(case)) for case in cases]
         is_alike = all(a.ends_like(b, self.tolerance) and a.costs_like(b) for a, b in pairs)
         return saved if is_alike else self
@@ -351,6 +361,11 @@ class TorchExercise(Exercise):
         exec(compile(source, file, "exec", dont_inherit=True), names)
         answer: Callable[..., Any] = names[self.name]
         return answer
+
+
+@cache
+def _recording(exercise: TorchExercise) -> TorchExercise:
+    return exercise.recording() if exercise.saved_runs() else exercise
 
 
 @cache

@@ -131,6 +131,12 @@ class Patterns:
             way = "large" if gaps[0] > 0 else "small"
             message = f"{opening} every value of {name} is too {way} by {abs(gaps[0]):.4g}."
             yield Finding("a constant amount", message)
+        elif all(
+            math.isclose(a * b, 1, rel_tol=1e-3)
+            for a, b in zip(got.values, expected.values, strict=False)
+        ):
+            message = f"{opening} each value of {name} is 1 divided by the right one."
+            yield Finding("upside down", message)
         elif all(abs(a - b) <= allowed for a, b in in_order):
             yield Finding("wrong order", f"{opening} the values are right, but their order is not.")
         else:

@@ -123,7 +123,7 @@ class TrialResult:
     def differences(self, expected: "TrialResult", tolerance: Tolerance) -> Iterator[Difference]:
         for name, parts in expected.results.items():
             allowed = allowed_for(name, tolerance)
-            if detail := _difference(self.results.get(name, ()), parts, allowed):
+            if detail := _difference(name, self.results.get(name, ()), parts, allowed):
                 yield Difference(name, detail)
 
     def factor(self, other: "TrialResult", name: str, tolerance: Tolerance) -> float | None:
@@ -174,13 +174,15 @@ def _error(crash: Crash | None) -> tuple[str, str, bool] | None:
     return crash.kind, re.sub(r"\w+Backward|\d+", "", crash.message)[:80], crash.in_backward
 
 
-def _difference(got: Sequence[Part], expected: Sequence[Part], tolerance: float) -> str:
+def _difference(name: str, got: Sequence[Part], expected: Sequence[Part], tolerance: float) -> str:
     if [part.label for part in got] != [part.label for part in expected]:
         return f"it should be {_layout(expected)}, and yours is {_layout(got)}."
     sizes = [math.hypot(*part.sketch) for part in expected]
     floor = _NOISE * max(filter(math.isfinite, sizes), default=0)
     for mine, theirs, size in zip(got, expected, sizes, strict=True):
         it = f"`{theirs.label}`" if theirs.label else "it"
+        if mine.kind == "None" and "gradient" in name:
+            return f"{it} has no gradient, so no `backward()` reached it."
         if mine.kind != theirs.kind or len(mine.sketch) != len(theirs.sketch):
             return f"{it} should be {theirs.kind}, and yours is {mine.kind}."
         distance = math.dist(mine.sketch, theirs.sketch)
