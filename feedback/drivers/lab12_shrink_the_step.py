@@ -68,9 +68,8 @@ def checkpointed_backward(answer: Any, trial: Trial, num_layers: int, length: in
         not any(torch.equal(torch.cuda.get_rng_state(), each) for each in states[1:num_layers]),
         "The GPU's random state is left at a point that the forward pass has already used.",
     )
-    first_states = dict(zip(order[:num_layers], states, strict=False))
-    for layer, state in list(zip(order, states, strict=True))[num_layers:]:
-        trial.sign("other random state", not torch.equal(state, first_states.get(layer, state)))
+    if order == layers + layers[::-1]:
+        trial.sign("other random state", not all(map(torch.equal, states, states[::-1])))
     trial.sign("all layers again in one go", order == 2 * layers)
     return _gradients(stack)
 
