@@ -234,6 +234,7 @@ def test_accelerate_prepares_a_model_for_the_job(fsdp):
     "options",
     [
         {"zero": 0, "precision": "amp-bf16"},
+        {"zero": 1, "precision": "amp-bf16"},
         {"zero": 3, "precision": "amp-bf16", "checkpointing": True},
         *(
             pytest.param({"precision": "bf16", **more}, marks=pytest.mark.full)

@@ -191,7 +191,18 @@ class ModelState:
             for each in self.trainable:
                 size = optimizer_bytes(each.size, each.dtype, self.workload)
                 yield self._entry("optimizer", f"optimizer state of {each.name}", each, size)
+            yield from self._uneven_share()
             yield from self._buckets()
+
+    def _uneven_share(self) -> Iterator[Entry]:
+        """PyTorch's ZeRO 1 gives each tensor whole to one GPU, so one may exceed a share."""
+        if self.workload.zero == 1 and not uses_deepspeed(self.workload):
+            largest = max(self.trainable, key=lambda parameter: parameter.size)
+            extra = largest.size - self._trainable_size() // self.workload.gpus
+            if extra > 0:
+                name = f"optimizer state of {largest.name}, beyond an even share"
+                size = optimizer_bytes(extra, largest.dtype, self.workload)
+                yield size, (name, "optimizer", largest.shape, largest.dtype), 1
 
     def gradient(self, parameter: Parameter) -> Entry:
         """The gradient that one layer keeps for `parameter`."""
