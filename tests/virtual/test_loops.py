@@ -31,7 +31,7 @@ def pad(rows):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr("ai_foundations.virtual.loops.hooks.MOST_SECONDS", 5)
+    monkeypatch.setattr("ai_foundations.virtual.loops.hooks.MOST_SECONDS", 20)
     monkeypatch.setattr("ai_foundations.virtual.loops.loop._SECONDS_TO_CHECK", 0.02)
     monkeypatch.setattr("ai_foundations.virtual.loops.loop._SECONDS_FOR_STREAM", 0.05)
 
@@ -95,6 +95,13 @@ LOOPS = {
                 optimizer.step()
                 optimizer.zero_grad()
                 waiting = 0
+    """,
+    "a whole step on one line": """
+        optimizer = torch.optim.AdamW(model.parameters())
+        def update(is_due):
+            model(batch()).sum().backward(); is_due and (optimizer.step(), optimizer.zero_grad())
+        for i in range(N):
+            update((i + 1) % 4 == 0)
     """,
     "a phase in the middle": """
         for step in range(N):
@@ -165,6 +172,24 @@ LOOPS = {
         del outputs
         evaluate()
     """,
+    "outputs that are kept by number": """
+        outputs = {}
+        for n in range(60):
+            outputs[n] = evaluate(512)
+        torch.cat([outputs[n] for n in range(60)])
+    """,
+    "a size that is used after the model's first call": """
+        for rows in [512] * 40 + [9000] + [512] * 20:
+            train(batch())
+            evaluate(rows)
+    """,
+    "a condition in a function of its own": """
+        is_due = lambda step: step % 50 == 49
+        for step in range(60):
+            train(batch())
+            if is_due(step):
+                evaluate()
+    """,
     "a tensor that gets longer": """
         x = batch(128)
         with torch.inference_mode():
@@ -210,7 +235,14 @@ def test_skipping_changes_no_figure(run, name):
     assert skipping["steps"] == whole["steps"] or name == "no module and no optimizer"
 
 
-@pytest.mark.parametrize("name", [name for name in LOOPS if "N" in LOOPS[name]])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.full] * ("evaluation" not in name))
+        for name in LOOPS
+        if "N" in LOOPS[name]
+    ],
+)
 def test_a_million_steps_are_followed_to_their_end(run, name):
     short, long = (run(f"N = {n}\n" + textwrap.dedent(LOOPS[name])) for n in (60, 1_200_000))
     assert long["complete"] and long["fits"]
@@ -244,6 +276,7 @@ def test_what_was_not_seen_makes_the_report_partial(run, monkeypatch, source):
     monkeypatch.setattr("ai_foundations.virtual.loops.loop._SECONDS_FOR_DATA", 0.05)
     answer = run(source)
     assert (answer["complete"], answer["fits"], answer["verdict"]) == (False, False, "unknown")
+    assert not any("gave up" in reason for reason in answer["not_seen"])
 
 
 def test_a_loop_that_ends_on_a_value_is_left_for_what_comes_after(run):

@@ -186,8 +186,8 @@ def test_a_failure_after_skipping_is_tried_again_without():
     source = """
         model, results = torch.nn.Linear(8, 8).cuda(), {}
         for n in range(30):
-            results[n] = model(torch.ones(8).cuda()).tolist()
-        results[15]
+            results[f"row {n}"] = model(torch.ones(8).cuda()).tolist()
+        results["row 15"]
     """
     assert run(source, **run(source).second_try).gpu.fits
 

@@ -29,6 +29,8 @@ class Projection:
         self._variables = {path: v for path, v, _ in state.variables(frame) if path in paths}
         self._sizes = [key for key in self._moving if type(key[1]) is int]
         self._numbers = self._of("number")
+        before, last = (mark.tensors for mark in pace.marks[-2:])
+        self._rising = {key for key, count in last.items() if count > before.get(key, 0)}
         self._copied: Counter[Line] = Counter()
         self._paid = self._owed = 0  # skipped iterations, by whether their memory has been added
 
@@ -98,7 +100,7 @@ class Projection:
         """Adds what the skipped iterations would have left behind, up to iteration `index`."""
         self._ledger.skipped_steps += self._due(self.pace.steps)
         for variable, start, rate in self._of("length"):
-            if type(items := variable.get()) in state.SEQUENCES:
+            if type(items := variable.get()) in state.COLLECTIONS:
                 length = start + whole(rate, index - self.pace.last.index)
                 more = min(length, _MOST_ITEMS) - len(items)
                 state.lengthen(
@@ -134,6 +136,7 @@ class Projection:
         """The line's last tensors that have outlived a whole stride."""
         before = self.pace.marks[-2].allocations
         made = [a for a in self._ledger.live if a.line == line and not a.is_projected]
+        made = [a for a in made if (line, a.kind) in self._rising] or made
         return ([a for a in made if a.serial <= before] or made)[-count:]
 
     def _pile_up(self, line: Line, count: int, per_stride: int) -> None:

@@ -29,6 +29,8 @@ from ai_foundations.virtual.source import Line, users_line
 _MORE_THAN_LAYERS = 200
 _MOST_SETTINGS = 16  # a list this short may be of settings, each of which must be tried
 _MOST_RECORDS = 16  # batches that were run for being the largest. Sorted data has many more
+_DRAWS_PER_ROW = 10  # a row that is drawn at random is missed once in 20,000 times
+_RANDOM_SIZES = 1000  # stands for the rows, where a loop draws its sizes from no list
 _MOST_MARKS = 256
 _MOST_MISSES = 3  # stops for a comparison whose rare outcome did not come
 # The processor time for peeks: where sizes may differ, where no end is known, and elsewhere.
@@ -79,6 +81,7 @@ class _Iteration:
     flops: int
     backwards: int
     steps: int
+    item_size: int = 0
     is_peek: bool = False
     size: Size | None = None  # known once the model is reached
     models: set[int] = field(default_factory=set)
@@ -99,6 +102,7 @@ class _Skippable:
     peek_seconds: float
     must_see_all: bool
     varies: bool  # as far as was known at its start
+    peek_end: float  # the iteration by which each row has very likely been drawn
 
 
 def _exceeds(size: Size, largest: Size, factor: float = 1) -> bool:
@@ -132,7 +136,7 @@ class Loop:
         self._largest_run: dict[Hashable, Size] = {}
         self._largest_dropped: dict[Hashable, Size] = {}
         self._work: dict[tuple[Size | None, int], int] = {}
-        self._records = self._skipped = 0
+        self._records = self._skipped = self._peeks = 0
         self._last_inputs: set[Any] = set()
         self._varies = self._known.varies
         self._must_run = self._is_irregular = self._has_read_all = False
@@ -202,9 +206,18 @@ class Loop:
             raise StopIteration
         if self._marks or self.index <= 3:
             self._indexes = [*self._indexes[-2:], batches.indexes_in(item)]
+        if self._marks and self.now:
+            self.now.item_size = self._size_of(item)
         if self.index == 1 and not self._must_run:
             self._must_run = self._is_setting_or_weight(item)
         return batches.shifted(item, self._shifts) if self._shifts else item
+
+    def _size_of(self, item: Any) -> int:
+        """A number from a list may be a size that counts only after the model's first call."""
+        if any(batches.is_count(source) or batches.is_loader(source) for source in self._sources):
+            return 0
+        numbers = batches.indexes_in(item[1] if type(self._items) is enumerate else item)
+        return max(numbers.values(), default=0)
 
     def enter(self) -> bool:
         """Called when the loop's own line is done, and its body begins."""
@@ -262,6 +275,7 @@ class Loop:
             max(made, default=0),
             sum(tensor.numel() for tensor in inputs),
             max((max(tensor.shape[1:], default=0) for tensor in inputs), default=0),
+            now.item_size,
         )
         place = users_line(), torch.is_grad_enabled()
         largest = self._largest_run.get(place)
@@ -289,7 +303,8 @@ class Loop:
         if not _exceeds(size, largest):
             return False
         if not _exceeds(size, self._known.largest[place]):  # an earlier epoch ran one as large
-            return size == self._known.largest[place]
+            sizes = zip(size, largest, self._known.largest[place], strict=True)
+            return any(old < new == most for new, old, most in sizes)
         if self._records < _MOST_RECORDS or _exceeds(size, largest, 1.25):
             return True
         self._largest_dropped[place] = _larger(size, self._largest_dropped.get(place))
@@ -334,9 +349,9 @@ class Loop:
         readings = dict(self._shared.readings) if self.index else {}  # not those of an earlier run
         if self._shared.max_steps:
             readings[_STEPS] = GapReading(ledger.step_count - self._shared.max_steps)
-        tensors: Counter[Line] = Counter()
+        tensors: Counter[tuple[Line, str]] = Counter()
         for allocation in ledger.live:
-            tensors[allocation.line] += allocation.tensors
+            tensors[allocation.line, allocation.kind] += allocation.tensors
         mark = LoopMark(
             self.index,
             state.measures(self._frame),
@@ -503,7 +518,12 @@ class Loop:
             )
         else:
             seconds = 0 if projection.stretches or feeds else _SECONDS_TO_CHECK
-        return _Skippable(projection, self.index + count, reads, seconds, may_differ, self._varies)
+        peek_end = inf
+        if may_differ and not feeds:
+            rows = max((batches.length_of(source) or 0 for source in lists), default=_RANDOM_SIZES)
+            peek_end = _DRAWS_PER_ROW * rows
+        end = self.index + count
+        return _Skippable(projection, end, reads, seconds, may_differ, self._varies, peek_end)
 
     # Skipping it
 
@@ -511,10 +531,12 @@ class Loop:
         """Prepares the next peek, or jumps to the span's end. False if the loop is to be left."""
         if self._varies and not span.varies:
             span = self._span = self._span_of(span.projection, span.end - self.index)
-        if self.index < span.end and self._known.peek_seconds < span.peek_seconds:
+        has_more_to_see = self.index < span.end and self._peeks < span.peek_end
+        if has_more_to_see and self._known.peek_seconds < span.peek_seconds:
+            self._peeks += 1
             span.projection.set_counters(self.index)
             return True
-        if self.index < span.end and span.must_see_all:
+        if has_more_to_see and span.must_see_all:
             self._ledger.not_seen(
                 f"The batches of the loop at {self._line} may differ in size, and there was time "
                 f"to look at only the first {self.index:,}."

@@ -30,7 +30,7 @@ class LoopMark:
     measures: Mapping[Any, Any]  # of the script's variables
     readings: Mapping[Hashable, GapReading]  # by comparison
     hits: frozenset[Hashable]  # the comparisons that had their rare outcome in the last iteration
-    tensors: Mapping[Line, int]  # how many are on the GPU, by the line that made them
+    tensors: Mapping[tuple[Line, str], int]  # how many are on the GPU, by line and kind
     held_bytes: int
     high_bytes: int  # the peak of the last iteration
     allocations: int  # how many were made since the run began
@@ -89,16 +89,19 @@ class Pace:
     def steps(self) -> Rate:
         return self._series([mark.steps for mark in self.marks[-3:]]) or 0
 
+    def _tensor_rate(self, key: tuple[Line, str]) -> Rate | None:
+        counts = [mark.tensors.get(key, 0) for mark in self.marks[-3:]]
+        return 0 if counts[-1] == counts[-2] else self._series(counts)
+
     def piles(self) -> dict[Line, Rate] | None:
         """The lines whose tensors pile up. None while the number of tensors has not settled."""
-        piles = {}
-        before = self.marks[-2].tensors
-        for line in self.last.tensors.keys() | before.keys():
-            if self.last.tensors.get(line, 0) != before.get(line, 0):
-                rate = self._series([mark.tensors.get(line, 0) for mark in self.marks[-3:]])
-                if rate is None or rate < 0:
-                    return None
-                piles[line] = rate
+        piles: dict[Line, Rate] = {}
+        for line, kind in self.last.tensors.keys() | self.marks[-2].tensors.keys():
+            rate = self._tensor_rate((line, kind))
+            if rate is None or rate < 0:
+                return None
+            if rate:
+                piles[line] = piles.get(line, 0) + rate
         return piles
 
     @property
@@ -116,10 +119,9 @@ class Pace:
         length = second.index - first.index
         if second.steps - first.steps != self.steps * length:
             return False
-        piles = self.piles() or {}
-        for line in second.tensors.keys() | piles.keys():
-            change = second.tensors.get(line, 0) - first.tensors.get(line, 0)
-            if change != piles.get(line, 0) * length:
+        for key in second.tensors.keys() | self.last.tensors.keys():
+            more = second.tensors.get(key, 0) - first.tensors.get(key, 0)
+            if more != (self._tensor_rate(key) or 0) * length:
                 return False
         for comparison, (gap, _) in first.readings.items():
             change = second.readings[comparison].gap - gap
@@ -142,7 +144,7 @@ class Pace:
         else:
             distance = abs(gap)
         # In a stride of several iterations, the reading may be from the first of them.
-        return max(0, ceil(distance / abs(rate)) - self.stride)
+        return max(0, ceil(distance / abs(float(rate))) - self.stride)
 
 
 def whole(rate: Rate, iterations: int) -> int:

@@ -138,8 +138,12 @@ class Rewriter(ast.NodeTransformer):
     def _unchanged(self, node: ast.AST) -> ast.AST:
         return node
 
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _unchanged
-    visit_Assert = visit_Lambda = _unchanged
+    def _comprehension(self, node: ast.AST) -> ast.AST:
+        """Most prepare data, and would only be slowed."""
+        return self.generic_visit(node) if self._guards_work else node
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+    visit_Assert = _unchanged
 
     def _loop(self, node: ast.For | ast.While) -> ast.AST:
         inner = list(_within(node.body))

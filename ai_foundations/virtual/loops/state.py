@@ -3,7 +3,7 @@
 import ctypes
 import inspect
 import sys
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -25,6 +25,7 @@ _CLOSED = {*sys.stdlib_module_names, "ai_foundations", "IPython", "datasets", "n
 _CLOSED |= {"matplotlib", "tokenizers", "tqdm", "_pytest"}
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) - internals.MODULE_CONTENTS
 SEQUENCES = (list, tuple, deque)
+COLLECTIONS = (*SEQUENCES, dict, defaultdict, OrderedDict)
 
 Path = tuple[Any, ...]
 
@@ -125,7 +126,7 @@ def measures(frame: FrameType) -> dict[Path, Any]:
             kind = type(value)
             if kind in (int, float):
                 found[path, "number"] = value
-            elif kind in SEQUENCES:
+            elif kind in COLLECTIONS:
                 found[path, "length"] = len(value)
             elif issubclass(kind, torch.Tensor) and not issubclass(kind, torch.nn.Parameter):
                 with suppress(RuntimeError):  # a lazy or nested tensor has no shape
@@ -133,10 +134,23 @@ def measures(frame: FrameType) -> dict[Path, Any]:
     return found
 
 
+def _add_entries(entries: dict[Any, Any], more: int, copy: Callable[[Any], Any]) -> None:
+    """Numbered keys go on as they began. Names are made up."""
+    if len(entries) < 2:
+        return
+    last, before = islice(reversed(entries), 2)
+    for n in range(1, more + 1):
+        if type(last) is type(before) is int:
+            entries[last + n * (last - before)] = copy(entries[last])
+        elif type(last) is str:
+            entries[f"{last} {n}"] = copy(entries[last])
+
+
 def lengthen(variable: Variable, more: int, repeated: int, copy: Callable[[Any], Any]) -> None:
     """Adds `more` items to a sequence, as copies of its last `repeated` items."""
     items = variable.get()
-    if type(items) not in SEQUENCES:
+    if isinstance(items, dict):
+        _add_entries(items, min(more, _MOST_COPIES), copy)
         return
     last = list(islice(reversed(items), repeated))[::-1]
     added: Iterator[Any] = islice(cycle(last), more)
