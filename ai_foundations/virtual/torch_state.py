@@ -102,12 +102,14 @@ def _namespaces() -> _Namespaces:
     return {owner: vars(owner).copy() for owners in _owners.values() for owner in owners}
 
 
-def _is_code(value: Any) -> bool:
-    return callable(value) or hasattr(type(value), "__get__")
+def _is_fixed(name: str, value: Any) -> bool:
+    """True for code, and for a constant such as `torch.float`. The rest is a library's state."""
+    is_constant = not name.startswith("_") and value is not None and value is not _ABSENT
+    return is_constant or callable(value) or hasattr(type(value), "__get__")
 
 
 def _put_back(namespaces: _Namespaces) -> list[tuple[Any, str, Any]]:
-    """Undoes each replacement of a function, and gives what stood in its place."""
+    """Undoes each replacement of a function or a constant, and gives what stood in its place."""
     replaced = []
     for owner, before in namespaces.items():
         now: Mapping[str, Any] = vars(owner)
@@ -118,7 +120,7 @@ def _put_back(namespaces: _Namespaces) -> list[tuple[Any, str, Any]]:
             # A new method may hide one that the class inherits, as `Tensor` does nearly all.
             bases = getattr(owner, "__mro__", ())[1:] if old is _ABSENT else ()
             hidden = next((vars(base)[name] for base in bases if name in vars(base)), old)
-            if new is not old and _is_code(hidden):
+            if new is not old and _is_fixed(name, hidden):
                 _assign(owner, name, old)
                 replaced.append((owner, name, new))
     return replaced

@@ -299,13 +299,15 @@ def training_fault(answer, length):
 def train(answer, trial, length, earlier=None, tiny=False):
     if tiny:
         return on_a_tiny_model(training_fault, answer, trial, length)
-    model, optimizer, steps = (
-        as_in_the_script(earlier, trial) if earlier else (*our_adapters(gemma()), 1)
-    )
+    if earlier:
+        model, optimizer, steps = as_in_the_script(earlier, trial)
+    else:
+        (model, optimizer), steps = our_adapters(gemma()), 1
     adapters, dataset = trained(model.get_decoder()), examples(2 * steps, length)
     # Nothing is predicted from a sequence's last token, so the model need not read it.
     sequences = [example["input_ids"][:-1].clone() for example in dataset]
-    updates, fresh = [], []  # the tokens learned from by each update; each start of a gradient
+    updates: list[float] = []  # the tokens that each one learned from
+    fresh = []  # for each gradient, whether it is the first since they were cleared
 
     def updating(*_):
         share = sum(weight.grad is not None for weight in adapters) / len(adapters)

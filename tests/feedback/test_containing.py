@@ -69,6 +69,12 @@ def test_an_except_does_not_get_round_stop():
         answer()
 
 
+def test_stop_is_not_lost_where_a_library_drops_it():
+    with pytest.raises(KeyboardInterrupt), safe_to_stop(insist=True):
+        library = compile("try: press_stop()\nexcept: pass", os.__file__, "exec")
+        exec(library, {"press_stop": press_stop})
+
+
 def test_stop_waits_for_the_end_of_a_librarys_import(tmp_path, monkeypatch):
     (folder := tmp_path / "site-packages").mkdir()
     (folder / "slow_library.py").write_text("import signal\nsignal.raise_signal(2)\nwhole = True")
@@ -135,6 +141,7 @@ CHANGES = [
     "torch.nn.functional.cross_entropy = lambda logits, *_, **__: logits.sum()",
     "torch.Tensor.backward = lambda *_, **__: None",
     "torch.Tensor.float = lambda x: 2 * x",
+    "torch.float = torch.float64",
     "torch.nn.Linear.forward = lambda self, x: x",
 ]
 
@@ -147,7 +154,7 @@ def state_of_torch():
     loss = torch.nn.functional.cross_entropy(y * 0, torch.tensor([0, 1])) + (x * x).sum()
     loss.backward()
     is_cast = torch.is_autocast_enabled("cuda")
-    return y.dtype, y.device, y.shape, round(loss.item(), 4), x.grad.tolist(), is_cast
+    return y.dtype, y.device, y.shape, round(loss.item(), 4), x.grad.tolist(), is_cast, torch.float
 
 
 @needs_torch
@@ -189,6 +196,7 @@ def test_the_environment_and_the_folder_are_put_back(tmp_path):
 
 @needs_torch
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_check_that_is_stopped_at_any_moment_spoils_no_later_one(lab):
     calls, stop_at = 0, None
 

@@ -116,6 +116,8 @@ def safe_to_stop(insist: bool = False) -> Iterator[None]:
     try:
         with _tracing_restored():
             yield
+        if error in _this_thread.due:  # Python drops an error that is raised in a callback
+            raise error
     finally:
         signal.signal(signal.SIGINT, handler)
         waiting.clear()
