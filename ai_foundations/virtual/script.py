@@ -104,9 +104,11 @@ def _after_the_end(ledger: GpuLedger) -> None:
 
 def _after_error(job: DryRunJob, gpu: VirtualGpu, error: BaseException) -> DryRunOutcome:
     ledger = gpu._ledger
-    if ledger.failure and not ledger.went_on and ledger.serial < max(1, ledger.failure_serial):
-        was_raised = ledger.failure_serial > 0
-        return DryRunOutcome(gpu, second_try={"may_recover": False} if was_raised else None)
+    if ledger.failure and not ledger.failure_serial:  # a library found that the weights do not fit
+        return DryRunOutcome(gpu)
+    has_recovered = ledger.serial >= ledger.failure_serial and "out of memory" not in str(error)
+    if ledger.failure and not ledger.went_on and not has_recovered:
+        return DryRunOutcome(gpu, second_try={"may_recover": False} if job.may_recover else None)
     if isinstance(error, Exception) and not isinstance(error, InputError):
         print_traceback(error)
     reason = explanation(job.name, error, ledger)
@@ -115,7 +117,7 @@ def _after_error(job: DryRunJob, gpu: VirtualGpu, error: BaseException) -> DryRu
         return DryRunOutcome(gpu)
     ledger.recover()
     may_be_skipping = ledger.skipped and not isinstance(error, (InputError, ImportError, NameError))
-    return DryRunOutcome(gpu, reason, {"skips": False} if may_be_skipping else None)
+    return DryRunOutcome(gpu, reason, {"skips": False} if job.skips and may_be_skipping else None)
 
 
 def follow(job: DryRunJob) -> DryRunOutcome:

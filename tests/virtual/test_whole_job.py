@@ -79,7 +79,7 @@ def test_a_script_that_recovers_ends_as_it_really_would(caught):
 
 
 def test_a_handler_that_does_not_recover_hides_nothing():
-    source = "try: gigabytes(20)\nexcept RuntimeError as error:\n if error: raise"
+    source = "try: gigabytes(20)\nexcept RuntimeError as error:\n if gigabytes(1).numel(): raise"
     outcome = run(source)
     assert outcome.second_try and not outcome.gpu.fits
     assert run(source, **outcome.second_try).gpu.to_json()["needed_bytes"] == 20 * GIB
