@@ -100,8 +100,9 @@ EXERCISES = [
                     "        with torch.no_grad():\n"
                     "            loss = token_loss(logits, targets)"
                 },
-                "The model ran outside your `no_grad`, so its layers saved their tensors as "
-                "usual. The forward pass itself must be inside the `with` block.",
+                "Your `no_grad` was not in force when the model ran, so its layers saved their "
+                "tensors as usual. It acts only on code that runs inside `with torch.no_grad():`, "
+                "and the forward pass itself must run there.",
                 from_start=True,
                 signs=["graph", "no_grad"],
                 same_cost=False,

@@ -15,6 +15,7 @@ from tests.labs.test_torch_exercises import in_a_cell
 
 pytestmark = pytest.mark.needs("torch")
 ANSWERS = Path(__file__).with_name("labs11-14_answers.jsonl").read_text(encoding="utf-8")
+UNSEEN = Path(__file__).with_name("unseen_answers.jsonl").read_text(encoding="utf-8")
 PRECEDENCE = "first * 16 + second", "first << 4 + second"
 ADD = "weight.addmm_(b, a, alpha=scale)"
 BY_64 = "for i in range(len(weight) // 64): weight[64 * i :][:64] += scale * b[64 * i :][:64] @ a"
@@ -152,6 +153,15 @@ def test_a_second_pass_over_the_blocks_is_named():
     assert explained("online_softmax", source, search=None).cause == "second pass"
 
 
+def test_a_result_that_is_wrong_only_on_a_probe_is_not_called_right():
+    source = """
+def slide_window(kept, new, window):
+    extra = max(0, kept.size(2) + new.size(2) - window)
+    return torch.cat([kept[:, :, extra:], new], dim=2)
+"""
+    assert "three more" not in explained("slide_window", source).explanation
+
+
 def test_a_count_of_pieces_is_not_taken_for_their_size():
     source = edited("read_tokens", "tokens.split(", "tokens.chunk(")
     assert not explained("read_tokens", source, search=None).passed
@@ -197,3 +207,12 @@ def test_model_written_answers_get_the_right_verdict_and_a_cause(line):
     verdict = explained(answer["exercise"], source)
     assert verdict.passed is answer["correct"], verdict.message
     assert verdict.passed or "off by roughly" not in verdict.explanation.splitlines()[-1]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("line", UNSEEN.splitlines(), ids=lambda line: json.loads(line)["id"])
+def test_answers_written_blind_get_the_right_verdict(line):
+    answer = json.loads(line)
+    source = f"import math\nimport torch.nn.functional as F\nGB = 1024**3\n{answer['source']}"
+    verdict = explained(answer["exercise"], source, search=None)
+    assert verdict.passed is answer["correct"], verdict.message

@@ -503,7 +503,7 @@ class TensorEdits:
             if len(same) > 1:
                 marks, splices = zip(*((e.marks[0], e.splices[0]) for e in same), strict=True)
                 is_one_idea = same[0].kind in ("function", "comparison", "device", "dimension")
-                cost = same[0].cost + (
+                cost = same[-1].cost + (
                     TensorCosts.SAME_IDEA if is_one_idea else TensorCosts.SEVERAL_PLACES
                 )
                 edits[splices] = Edit(cost, same[0].kind, marks, splices)

@@ -78,18 +78,19 @@ class Patterns:
             size = abs(ratios[0])
             how = f"multiplied by {ratios[0]:,.5g}"
             how = f"divided by {1 / ratios[0]:,.5g}" if size < 1 - closeness else how
-            message = f"On every run, what you give for {name} is the right value {how}."
+            message = f"On every full-size run, what you give for {name} is the right value {how}."
             yield Finding("a constant factor", message)
         elif len(self.runs[0].expected.results[name][0].sketch) > 1:
             factors = _listed([f"{ratio:.4g}" for ratio in ratios])
             message = (
-                f"In each run, every value of {name} is off by the same factor, so the fault is "
+                f"In a full-size run, all values of {name} are off by one factor, so the fault is "
                 f"in a scale. The factor changes with the inputs: {factors}."
             )
             yield Finding("a wrong scale", message)
 
     def _stages(self) -> Iterator[Finding]:
-        wrong = {name for run in self.runs for name in self._wrong_results(run)}
+        outcomes = *self.runs, *self.probes
+        wrong = {name for run in outcomes for name in self._wrong_results(run)}
         right = [name for name in self.runs[0].expected.results if name not in wrong]
         if right and all("gradient" in name for name in wrong) and "gradient" not in right[0]:
             message = f"Forward is right on every run ({right[0]}). Only backward is wrong."
