@@ -14,6 +14,7 @@ from ai_foundations.feedback.values import BLANK, written
 from ai_foundations.feedback.verdict import Finding, Status, Verdict
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.installing import how_to_install
+from ai_foundations.virtual.torch_versions import require_usable_torch
 
 
 class OwnSearch:
@@ -163,3 +164,5 @@ class Lab:
                 f"Lab {self.number} needs {what} not installed. You need no GPU for it. "
                 f"{how_to_install(missing)} Labs 1 to 10 work without it."
             )
+        if self.needs_torch:
+            require_usable_torch()

@@ -21,7 +21,7 @@ _IMPORTS = ast.Import | ast.ImportFrom
 _DEFINITIONS = ast.FunctionDef | ast.ClassDef
 
 
-class _Statement(NamedTuple):
+class _TopLevelCode(NamedTuple):
     node: ast.stmt
     text: str
     binds: set[str]
@@ -39,7 +39,7 @@ def _inner_codes(code: CodeType) -> Iterator[CodeType]:
             yield from (inner, *_inner_codes(inner))
 
 
-def _statements(cell: str) -> Iterator[_Statement]:
+def _statements(cell: str) -> Iterator[_TopLevelCode]:
     lines = cell.split("\n")
     with suppress(SyntaxError, ValueError):  # then the cell did not run either
         for node in parse_python(cell).body:
@@ -50,17 +50,17 @@ def _statements(cell: str) -> Iterator[_Statement]:
                 text = "\n".join(lines[first - 1 : node.end_lineno])
             later = (_names(each, "LOAD_GLOBAL", "LOAD_NAME") for each in _inner_codes(code))
             binds, reads = _names(code, "STORE_NAME"), _names(code, "LOAD_NAME")
-            yield _Statement(node, text, binds, reads, set().union(*later))
+            yield _TopLevelCode(node, text, binds, reads, set().union(*later))
 
 
-def _changes(statement: _Statement, name: str) -> bool:
+def _changes(statement: _TopLevelCode, name: str) -> bool:
     """Whether it is like `name[key] = value`, or a call that changes `name` in place."""
     changers = r"update|append|extend|pop|setdefault|set_default_device"
     pattern = rf"{name}((\.\w+|\[.*?\])+ \S?= |\.({changers})\()"
     return re.match(pattern, ast.unparse(statement.node)) is not None
 
 
-def _needed(history: Sequence[_Statement], names: set[str]) -> list[_Statement]:
+def _needed(history: Sequence[_TopLevelCode], names: set[str]) -> list[_TopLevelCode]:
     """The statements that gave `names` their values, and those that these needed in turn."""
     kept: set[int] = set()
     wanted = [(name, len(history)) for name in names]

@@ -38,7 +38,7 @@ def available() -> bool:
     return all(find_spec(name) for name in ("torch", "transformers"))
 
 
-class _Job(NamedTuple):
+class _Measuring(NamedTuple):
     name: str
     config: dict[str, Any]
     workload: Workload
@@ -59,7 +59,7 @@ def _card(device: str, gpu: str | Gpu | None) -> Gpu:
 
 def _prepare(
     model: ModelSource, device: str, gpu: str | Gpu | None, options: dict[str, Any]
-) -> _Job:
+) -> _Measuring:
     workload = Workload.from_options(**options)
     name, config = read_config(model)
     try:
@@ -81,7 +81,9 @@ def _prepare(
     card = _card(device, gpu)
     named = card if gpu or device == "cuda" else None
     expected = estimate(loaded, named, **workload.options()) if loaded else None
-    return _Job(name, config, expected.workload if expected else workload, card, expected, notes)
+    return _Measuring(
+        name, config, expected.workload if expected else workload, card, expected, notes
+    )
 
 
 def measure(

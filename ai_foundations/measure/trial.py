@@ -87,7 +87,7 @@ class Trial:
         )
 
 
-class _Probe(Trial):
+class _ProbeTrial(Trial):
     """A trial on the CPU, which looks only at values."""
 
     def __init__(self, keep_values: bool) -> None:
@@ -204,7 +204,7 @@ def run_probe(
     keep_values: bool,
 ) -> dict[str, Any] | None:
     """The results of one run with no GPU, which is far quicker. None if it raised an error."""
-    trial, state = _Probe(keep_values), torch.get_rng_state()
+    trial, state = _ProbeTrial(keep_values), torch.get_rng_state()
     torch.default_generator.manual_seed(seed)
     try:
         with torch.enable_grad(), limits:

@@ -99,13 +99,13 @@ def search(table: Expected | OwnSearch, code: Code) -> dict[str, Any]:
         return table.search(code)
     try:
         with guards.quietly(), guards.time_limit(_LAST_RESORT_SECONDS):
-            found = _Search(Program(code, table.calls), table).result()
+            found = _FormulaSearch(Program(code, table.calls), table).result()
     except (guards.OutOfTime, ImportError, RecursionError, MemoryError):
         found = SearchResult()
     return asdict(found)
 
 
-class _Search:
+class _FormulaSearch:
     def __init__(self, program: Program, table: Expected) -> None:
         self._program, self._table, self._found = program, table, list[Repair]()
         self._case: Any = None

@@ -49,7 +49,7 @@ class _File:
 
 
 @dataclass(frozen=True, eq=False)
-class _Copy:
+class _MarkedCopy:
     """A marked copy of the lab."""
 
     file: _File
@@ -141,9 +141,9 @@ def _files_in(upload: Upload, lab: Lab, inner: Entry | None = None) -> list[_Fil
     return [_File(upload, entry, problem=f"holds none of lab {lab.number}'s exercises")]
 
 
-def _latest_copies(files: list[_File], marker: Marker) -> list[_Copy]:
+def _latest_copies(files: list[_File], marker: Marker) -> list[_MarkedCopy]:
     """Each different copy of the lab in the latest attempt that has one."""
-    copies: list[_Copy] = []
+    copies: list[_MarkedCopy] = []
     for at, file in enumerate(files):
         if len(copies) == _MOST_COPIES or (copies and file.attempt != copies[0].file.attempt):
             break
@@ -154,7 +154,7 @@ def _latest_copies(files: list[_File], marker: Marker) -> list[_Copy]:
                 files[at] = _File(file.upload, file.entry, problem=str(error))
                 continue
             writing = marker.assignment.writing_finder.writing_in(notebook)
-            copies.append(_Copy(file, notebook, marks, writing))
+            copies.append(_MarkedCopy(file, notebook, marks, writing))
     return copies
 
 
@@ -185,7 +185,7 @@ def _own_names(name: str) -> Iterator[str]:
                 yield whole[start:]
 
 
-def _signs(copy: _Copy, other: _Copy, has_dates: bool) -> set[str]:
+def _signs(copy: _MarkedCopy, other: _MarkedCopy, has_dates: bool) -> set[str]:
     """What the two files' names and dates say of `copy`: "later", "earlier", both or neither."""
     first, second = copy.file, other.file
     signs = set()
@@ -197,7 +197,7 @@ def _signs(copy: _Copy, other: _Copy, has_dates: bool) -> set[str]:
     return signs
 
 
-def _counted(copies: Sequence[_Copy], has_dates: bool) -> _Copy:
+def _counted(copies: Sequence[_MarkedCopy], has_dates: bool) -> _MarkedCopy:
     """The latest copy where that is known, and otherwise the best. An untouched one hides none."""
     worked = [copy for copy in copies if copy.is_attempted] or list(copies)
     saved = [copy for copy in worked if not copy.notebook.is_script] or worked
@@ -205,7 +205,9 @@ def _counted(copies: Sequence[_Copy], has_dates: bool) -> _Copy:
     return max(latest or saved, key=lambda c: (c.score, c.possible_score, len(c.writing.texts)))
 
 
-def _rivals(counted: _Copy, copies: Sequence[_Copy], has_dates: bool) -> Iterator[Doubt]:
+def _rivals(
+    counted: _MarkedCopy, copies: Sequence[_MarkedCopy], has_dates: bool
+) -> Iterator[Doubt]:
     """A doubt for each other copy that may be the one which the student meant."""
     for other in copies:
         if other is counted or not other.is_attempted:
@@ -241,7 +243,7 @@ def _rivals(counted: _Copy, copies: Sequence[_Copy], has_dates: bool) -> Iterato
 
 
 def _unread_work(
-    counted: _Copy, others: Sequence[_File], assignment: Assignment
+    counted: _MarkedCopy, others: Sequence[_File], assignment: Assignment
 ) -> Iterator[Doubt]:
     """A doubt for each file that was not marked, and may hold work that `counted` lacks."""
     is_full = all(mark.score == mark.worth for mark in counted.marks)
@@ -272,7 +274,7 @@ def _unread_work(
             )
 
 
-def _with_other_files(counted: _Copy, others: Sequence[_File]) -> Writing:
+def _with_other_files(counted: _MarkedCopy, others: Sequence[_File]) -> Writing:
     """A picture or a document that came with the notebook may be a written answer."""
     writing, room = counted.writing, MAX_FILES_BYTES
     for file in (each for each in others if each.problem and not each.is_another_lab):

@@ -97,7 +97,7 @@ class EditSearch:
         channel.send(search(self.table, self.code))
 
 
-class _Outcome(NamedTuple):
+class _Executed(NamedTuple):
     value: Any = None
     failure: dict[str, Any] | None = None
 
@@ -159,7 +159,7 @@ class _Runner:
             if cell.test:
                 self._test(cell)
                 continue
-            outcome = _Outcome()
+            outcome = _Executed()
             for statement in parse_as_ipython(cell.source):
                 if (outcome := self._run_and_watch(cell, statement)).failure or self._is_done:
                     break
@@ -219,9 +219,9 @@ class _Runner:
 
     def _run_and_watch(
         self, cell: CodeCell, statement: Statement, in_order: bool = True
-    ) -> _Outcome:
+    ) -> _Executed:
         if statement.key in self._unused:
-            return _Outcome()
+            return _Executed()
         is_given = statement.key in self._job.handout.given
         self._answers.begin(cell)
         outcome = self._execute(statement, is_given)
@@ -230,19 +230,19 @@ class _Runner:
             self._answers.look(self._namespace, cell, statement, in_order)
         return outcome
 
-    def _execute(self, statement: Statement, is_given: bool = False) -> _Outcome:
+    def _execute(self, statement: Statement, is_given: bool = False) -> _Executed:
         """Runs one statement. If it runs out of time, no name keeps a value that it gave."""
         if statement.key in self._stalled or statement.code is None:
             kind = "SyntaxError" if statement.error else "OutOfTime"
-            return _Outcome(failure={"kind": kind, "message": statement.error})
+            return _Executed(failure={"kind": kind, "message": statement.error})
         if not is_given:  # the grader must know what was running if this process dies
             self._channel.send({"running": statement.key})
-        before, outcome = dict(self._namespace), _Outcome()
+        before, outcome = dict(self._namespace), _Executed()
         try:
             with processor_time(self._channel.seconds) as timer:
-                outcome = _Outcome(shell.evaluate(statement.code, self._namespace))
+                outcome = _Executed(shell.evaluate(statement.code, self._namespace))
         except BaseException as error:
-            outcome = _Outcome(failure=self._described(error))
+            outcome = _Executed(failure=self._described(error))
         if statement.is_magic:
             self._magic_set_a_name |= _identities(before) != _identities(self._namespace)
         if timer.rang:
@@ -250,7 +250,7 @@ class _Runner:
             self._namespace.clear()
             self._namespace |= before
             self._channel.send({"out of time": statement.key})
-            return _Outcome(failure={"kind": "OutOfTime", "message": ""})
+            return _Executed(failure={"kind": "OutOfTime", "message": ""})
         if not outcome.failure:
             self._succeeded.add(statement.key)
         elif statement.key not in self._succeeded:
@@ -272,7 +272,7 @@ class _Runner:
     def _test(self, cell: CodeCell) -> None:
         """Reports all that nbgrader marks a test by: an error, standard error, and the result."""
         self._tests.remove(cell)
-        outcome, line = _Outcome(), 0
+        outcome, line = _Executed(), 0
         with redirect_stderr(io.StringIO()) as errors:
             for statement in parse_as_ipython(cell.source):
                 self._answers.begin(cell)

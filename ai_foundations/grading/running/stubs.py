@@ -53,7 +53,7 @@ class _Withheld(Stub):
         return super().__getattr__(name)
 
 
-class _Checker(Stub):
+class _CheckerStub(Stub):
     """A notebook's `feedback`, which also stands for the lab that `find_lab` returns."""
 
     def __init__(self) -> None:
@@ -99,14 +99,14 @@ class _Checker(Stub):
         return all(verdict.passed for verdict in verdicts)
 
 
-CHECKER = _Checker()
+CHECKER = _CheckerStub()
 
 
-def _load(*_: object, **__: object) -> _Checker:
+def _load(*_: object, **__: object) -> _CheckerStub:
     return CHECKER
 
 
-class _Importer:
+class _StubImporter:
     """Supplies each module, and all those under it, from the object that stands for it."""
 
     def __init__(self, stubs: Mapping[str, Stub]) -> None:
@@ -149,4 +149,4 @@ def install() -> None:
         "ai_foundations.visuals": Stub(),
         "google.colab": Stub(),
     }
-    sys.meta_path.insert(0, _Importer(stubs))
+    sys.meta_path.insert(0, _StubImporter(stubs))

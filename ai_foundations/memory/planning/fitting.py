@@ -240,7 +240,7 @@ def _plans(result: Fit) -> Iterator[Section]:
     yield Paragraph(" ".join(new_costs(plans[:1])))
     yield CodeBlock("\n".join(plans[0].settings))
     others = [line(number, plan) for number, plan in enumerate(plans[1:], start=2)]
-    yield Bullets("Other plans (`--code 2` prints the script of plan 2)", others)
+    yield Bullets("Other plans (in a terminal, `--code 2` prints the script of plan 2)", others)
     yield Paragraph(" ".join(new_costs(plans[1:])))
 
 

@@ -75,14 +75,14 @@ def _pack(module: Any, name: str, num_bytes: int) -> None:
     module.register_parameter(name + _PACKED, nn.Parameter(packed, requires_grad=False))
 
 
-class _Settings(QuantizationConfigMixin):  # type: ignore[misc]
+class _PackedConfig(QuantizationConfigMixin):  # type: ignore[misc]
     def __init__(self, settings: dict[str, Any]) -> None:
         self.__dict__.update(settings)
 
 
 class PackedQuantizer(HfQuantizer):  # type: ignore[misc]
     def __init__(self, settings: dict[str, Any], stored: Quantization) -> None:
-        super().__init__(_Settings(settings))
+        super().__init__(_PackedConfig(settings))
         self._stored = stored
 
     def _num_bytes(self, path: str, module: Any, matrix: torch.Tensor) -> int | None:

@@ -15,7 +15,7 @@ from ai_foundations.feedback.exercises import CourseError, Exercise, Search
 from ai_foundations.feedback.inputs import Cases
 from ai_foundations.feedback.kinds.pytorch import faults
 from ai_foundations.feedback.kinds.pytorch.faults import Budget, PicturedVerdict
-from ai_foundations.feedback.kinds.pytorch.patterns import Outcome, Patterns, sizes_text
+from ai_foundations.feedback.kinds.pytorch.patterns import PairedRun, Patterns, sizes_text
 from ai_foundations.feedback.kinds.pytorch.runs import (
     DEFAULT_TOLERANCE,
     Tolerance,
@@ -253,11 +253,11 @@ class TorchExercise(Exercise):
     def _patterns(
         self, tried: Sequence[tuple[Case, TrialResult]], records: Sequence[Any]
     ) -> Patterns:
-        runs = [Outcome(case.sizes, run, self.known_run(case)) for case, run in tried]
+        runs = [PairedRun(case.sizes, run, self.known_run(case)) for case, run in tried]
         crashed = TrialResult(objection="It raised an error.")
         probes = (
             [
-                Outcome(case.sizes, TrialResult.read(record) if record else crashed, expected)
+                PairedRun(case.sizes, TrialResult.read(record) if record else crashed, expected)
                 for (case, expected, _), record in zip(self.probed(), records, strict=True)
             ]
             if any(records)

@@ -14,7 +14,7 @@ _MOST_SHOWN = 12  # values of one tensor
 _ENOUGH_RUNS = 2  # on each side of a rule, or it may hold by chance
 
 
-class Outcome(NamedTuple):
+class PairedRun(NamedTuple):
     """One run of an answer, beside the reference's."""
 
     sizes: Mapping[str, Any]
@@ -42,15 +42,15 @@ def _listed(names: Sequence[str]) -> str:
 class Patterns:
     """`probes` are the runs on tiny inputs, the smallest first. They hold whole tensors."""
 
-    runs: Sequence[Outcome]
-    probes: Sequence[Outcome]
+    runs: Sequence[PairedRun]
+    probes: Sequence[PairedRun]
     tolerance: Tolerance
     pieces: tuple[str, str] | None  # the names of a length, and of the piece that it is cut into
 
-    def _wrong_results(self, outcome: Outcome) -> list[str]:
+    def _wrong_results(self, outcome: PairedRun) -> list[str]:
         return [name for name, _ in outcome.got.differences(outcome.expected, self.tolerance)]
 
-    def _pairs(self, outcome: Outcome, name: str) -> list[tuple[Part, Part]]:
+    def _pairs(self, outcome: PairedRun, name: str) -> list[tuple[Part, Part]]:
         """The parts of one result, if they all have the right shapes."""
         got, expected = outcome.got.results.get(name, ()), outcome.expected.results[name]
         is_alike = [part[:2] for part in got] == [part[:2] for part in expected]
@@ -118,7 +118,7 @@ class Patterns:
             if is_right in ways and sum(is_right) >= _ENOUGH_RUNS:
                 yield Finding("wrong for some sizes", f"It was right on each run in which {rule}.")
 
-    def _values(self, outcome: Outcome, name: str) -> Iterator[Finding]:
+    def _values(self, outcome: PairedRun, name: str) -> Iterator[Finding]:
         """What the whole tensors of one probe show."""
         pairs = self._pairs(outcome, name)
         if len(pairs) != 1 or not (places := self._wrong_places(name, *pairs[0])):
@@ -176,7 +176,7 @@ class Patterns:
                 return lines + self._side_by_side(outcome, name)
         return []
 
-    def _side_by_side(self, outcome: Outcome, name: str) -> list[str]:
+    def _side_by_side(self, outcome: PairedRun, name: str) -> list[str]:
         got, expected = outcome.got.results.get(name, ()), outcome.expected.results[name]
         if len(got) == len(expected) == 1:
             if all(0 < len(part.values) <= _MOST_SHOWN for part in (*got, *expected)):
