@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls
 
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -21,6 +22,8 @@ from ai_foundations.virtual.loops.rewriting import Rewriter
 from ai_foundations.virtual.patching import Patches
 
 _MOST_BYTES = 200 * 1024**2
+# The time says nothing about a GPU, and IPython would lose the lines of a timed cell.
+_TIMED = re.compile(r"\A%%time[ \t]*$", re.MULTILINE)
 # These only set up the notebook's display or its editor.
 _IDLE_MAGICS = ("matplotlib", "load_ext", "reload_ext", "autoreload", "tensorboard")
 
@@ -47,7 +50,7 @@ class _Shell(InteractiveShell):
         self.user_ns["_exit_code"] = os.system(self.var_expand(command, depth=1))
 
     def showtraceback(self, *args: Any, **kwargs: Any) -> None:
-        """The dry run reports a failure itself. `%%time` would go on after one."""
+        """The dry run reports a failure itself. `%time` would go on after one."""
         self.failure = sys.exc_info()[1]
 
     showsyntaxerror = showtraceback
@@ -76,9 +79,15 @@ def run_notebook(path: Path, cells: Sequence[str], run_file: Callable[..., Any])
             words = [word for word in shlex.split(line, comments=True) if word != "-i"]
             shell.user_ns.update(run_file(words[0], words[1:]))
 
+        def run_lines(line: str, cell: str) -> None:
+            for command in filter(str.strip, cell.splitlines()):
+                os.system(command)
+
         shell.register_magic_function(run, "line")
+        for name in ("bash", "sh", "shell"):
+            shell.register_magic_function(run_lines, "cell", name)
         for number, source in enumerate(cells, 1):
             shell.compile.cell, shell.failure = f"{path}, cell {number}", None
-            result = shell.run_cell(source, store_history=True)
+            result = shell.run_cell(_TIMED.sub("pass", source), store_history=True)
             if error := result.error_before_exec or result.error_in_exec or shell.failure:
                 raise error

@@ -226,7 +226,18 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("name", LOOPS)
+IN_THE_GATE = (
+    "a counter of its own",
+    "epochs over a loader",
+    "one long row in a loader",
+    "outputs that are joined afterwards",
+    "a tensor that gets longer",
+)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.full] * (n not in IN_THE_GATE)) for n in LOOPS]
+)
 def test_skipping_changes_no_figure(run, name):
     source = "N = 60\n" + textwrap.dedent(LOOPS[name])
     skipping, whole = run(source), run(source, skips=False)
@@ -285,7 +296,7 @@ def test_a_loop_that_ends_on_a_value_is_left_for_what_comes_after(run):
 
 
 @pytest.mark.parametrize("update", ["optimizer.step()", "model.weight.data -= model.weight.grad"])
-@pytest.mark.parametrize("steps", [2, 5000])
+@pytest.mark.parametrize("steps", [pytest.param(2, marks=pytest.mark.full), 5000])
 def test_the_steps_that_the_user_asks_for_are_enough(run, update, steps):
     loop = f"while True:\n try:\n  model(batch()).sum().backward(); {update}\n except: pass"
     answer = run(loop, steps=steps)

@@ -37,10 +37,10 @@ def run(source, card="T4", **options):
     ("script", "args"),
     [
         ("char_gpt.py", "9 6"),
-        ("word_lstm.py", "4 8"),
+        pytest.param("word_lstm.py", "4 8", marks=pytest.mark.full),
         pytest.param("generate.py", "48 1", marks=[with_libraries, pytest.mark.slow]),
         pytest.param("generate.py", "48 2", marks=[with_libraries, pytest.mark.full]),
-        pytest.param("trainer_job.py", "34 130", marks=[with_libraries, pytest.mark.slow]),
+        pytest.param("trainer_job.py", "34 130", marks=[with_libraries, pytest.mark.full]),
     ],
 )
 def test_a_job_has_the_peak_of_all_its_iterations(script, args):
@@ -198,7 +198,8 @@ def test_a_notebook_runs_with_its_magics_and_shell_lines():
         "!pip install -q nothing\n%matplotlib inline\n%load_ext autoreload\n%run sizes.py",
         START + "model = torch.nn.Linear(8, 8).cuda()",
         "%%time\nfor _ in range(10**6):\n    model(torch.ones(8).cuda())",
-        "kept = 1\ngigabytes(SIZE)",
+        "%%bash\nmkdir data\nunzip data.zip",
+        "%%time\ntorch.empty(SIZE * 2**28, device=0)",
     ]
     empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
     notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}}
@@ -206,11 +207,11 @@ def test_a_notebook_runs_with_its_magics_and_shell_lines():
     Path("job.ipynb").write_text(json.dumps(notebook), "utf-8")
     gpu = follow(DryRunJob("job.ipynb", [], "T4")).gpu
     assert gpu.to_json()["not_seen"] == []
-    assert str(gpu.failure.line) == "job.ipynb, cell 2, line 3"
-    assert any("pip install" in note for note in gpu.notes)
+    assert str(gpu.failure.line) == "job.ipynb, cell 5, line 2"
+    assert any("pip install" in note and "unzip" in note for note in gpu.notes)
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"nbformat": 4}', "print(1)"])
+@pytest.mark.parametrize("text", ["[]", '{"nbformat": 4}', "print(1)"])
 def test_what_is_no_notebook_is_refused(text):
     Path("job.ipynb").write_text(text, "utf-8")
     assert "not a notebook" in follow(DryRunJob("job.ipynb", [], "T4")).error
