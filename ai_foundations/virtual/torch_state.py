@@ -3,7 +3,9 @@
 # PyTorch's settings have few annotations.
 # mypy: allow-untyped-calls
 
+import gc
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
@@ -152,7 +154,14 @@ def _settings_restored() -> Iterator[None]:
             stack.callback(_replace_all, hooks, dict(hooks))
         # As it closes, this restores the dispatcher's state for the thread.
         stack.enter_context(torch.inference_mode(False))
-        yield
+        stack.enter_context(internals.EnableTorchFunction())
+        try:
+            yield
+        except KeyboardInterrupt as stop:
+            # A guard of PyTorch's that Stop left open brings back an old state as it is freed.
+            traceback.clear_frames(stop.__traceback__)
+            gc.collect()
+            raise
 
 
 @contextmanager

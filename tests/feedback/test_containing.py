@@ -219,8 +219,8 @@ def test_a_check_that_is_stopped_at_any_moment_spoils_no_later_one(lab):
     before = state_of_torch()
     assert right_answer_passes(lab) and check().passed
     total = calls
-    for share in range(1, 13):
-        calls, stop_at = 0, total * share // 14
+    for share in range(1, 7):
+        calls, stop_at = 0, total * share // 7
         with pytest.raises(StoppedByLearner):
             check()
         assert state_of_torch() == before

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from traceback import walk_stack
 from types import FrameType
@@ -44,17 +44,22 @@ class _StopPressed(_Insistent, KeyboardInterrupt):
     """Stop was pressed during a check."""
 
 
-def _raise_at_next_line(frames: Iterable[FrameType], due: list[type[BaseException]]) -> None:
-    """Raises the first of `due` when one of `frames` goes on, unless that list is empty by then."""
+def _raise_at_next_line(frame: FrameType, due: list[type[BaseException]]) -> None:
+    """Raises the first of `due` when `frame` goes on, unless that list is empty by then."""
+    last = frame.f_lineno or 0
 
     def trace(frame: FrameType, event: str, _: Any) -> Any:
-        if due and event in ("line", "return"):
+        nonlocal last
+        line = frame.f_lineno or 0
+        # Python steps back to a `with` line to close it, and an error there would leave it open.
+        is_forward = event == "line" and line > last
+        if due and (is_forward or event == "return"):
             raise due[0]
+        last = line
         return trace
 
-    for frame in frames:
-        frame.f_trace = trace
-        sys.settrace(_trace_nothing)  # Python calls `f_trace` only while some tracing is on
+    frame.f_trace = trace
+    sys.settrace(_trace_nothing)  # Python calls `f_trace` only while some tracing is on
 
 
 def _trace_nothing(*_: object) -> None:
@@ -62,8 +67,17 @@ def _trace_nothing(*_: object) -> None:
 
 
 def _insist(innermost: FrameType | None) -> None:
-    frames = (frame for frame, _ in walk_stack(innermost))
-    _raise_at_next_line((f for f in frames if is_users(f.f_code.co_filename)), _this_thread.due)
+    """Raises the error that is due at the next line of the learner's that runs."""
+
+    def trace(frame: FrameType, event: str, _: Any) -> Any:
+        if _this_thread.due and event in ("line", "return"):
+            raise _this_thread.due[0]
+        return trace
+
+    for frame, _ in walk_stack(innermost):
+        if is_users(frame.f_code.co_filename):
+            frame.f_trace = trace
+            sys.settrace(_trace_nothing)
 
 
 def _waiting_frame(innermost: FrameType | None) -> FrameType | None:
@@ -107,7 +121,7 @@ def safe_to_stop(insist: bool = False) -> Iterator[None]:
         if (caller := _waiting_frame(frame)) is None:
             raise error
         waiting.append(error)
-        _raise_at_next_line([caller], waiting)
+        _raise_at_next_line(caller, waiting)
 
     if not _is_main_thread() or not callable(handler := signal.getsignal(signal.SIGINT)):
         yield
