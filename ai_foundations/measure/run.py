@@ -15,6 +15,7 @@ from ai_foundations.replay.models.config import model_from_config
 from ai_foundations.replay.models.load import ModelSource
 from ai_foundations.replay.step.caveats import defaults_note
 from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual import background
 
 DEVICES = ("fake", "cpu", "cuda")
 
@@ -86,6 +87,7 @@ def _prepare(
     )
 
 
+@background.paused()
 def measure(
     model: ModelSource, device: str = "fake", gpu: str | Gpu | None = None, **options: Any
 ) -> Measurement:
@@ -134,6 +136,7 @@ def measure(
     )
 
 
+@background.paused()
 def profile_step(model: ModelSource = SMALL_MODEL, **options: Any) -> Profile:
     """Executes one step on the CPU under PyTorch's profiler: memory over time, and by operator.
 

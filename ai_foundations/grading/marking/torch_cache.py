@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from threading import Lock
 
 from ai_foundations.feedback import Exercise, Verdict
+from ai_foundations.feedback.kinds.pytorch.real_size import RealSizeExercise
 from ai_foundations.grading.marking.assignments import Assignment
 from ai_foundations.grading.marking.run_log import RunLog
 from ai_foundations.grading.results import Mark
@@ -38,6 +39,8 @@ def cached_pass(
     run: Callable[[NotebookRun, RunLog], bool],
 ) -> Mark | None:
     """The mark for an exercise whose own cell is a right answer by itself."""
+    if isinstance(exercise, RealSizeExercise) and exercise.follows:
+        return None  # it is judged together with the student's earlier answers
     name, handout = exercise.name, assignment.handout
     own = [c for c in cells if c.answer_to == name and c.is_code]
     if not own or (code := _code(own[-1].source)) is None:

@@ -1,5 +1,7 @@
 """Every lab can be graded, and values and plans count however a student arrives at them."""
 
+import re
+
 import pytest
 
 from ai_foundations.course import all_labs
@@ -105,3 +107,15 @@ def test_a_wrong_value_loses_that_point_and_is_explained(case, tmp_path):
     row = grade(folder, tmp_path / "out", "--time-limit", 1, lab=3)["mina"]
     assert (row[NUMBER], int(row["max_score"]) - int(row["score"])) == ("0", 1)
     assert words in (tmp_path / "out" / row["feedback"]).read_text(encoding="utf-8")
+
+
+@pytest.mark.full
+@pytest.mark.needs("torch", "transformers", "peft")
+def test_lab_15_marks_training_with_the_students_own_adapters(tmp_path):
+    work = Work(lab=15).answer("", "evaluate")
+    source = "".join(work.cells[work.at("answer-make_trainable")]["source"])
+    wide = re.sub(r"LoraConfig\(.*?\)", 'LoraConfig(r=64, target_modules="all-linear")', source)
+    assert wide != source
+    folder = write_folder(tmp_path / "class", {"a.ipynb": work.answer(wide, "make_trainable")})
+    row = grade(folder, tmp_path / "out", lab=15)["a"]
+    assert (row["load_gemma"], row["train"]) == ("1", "0")
