@@ -1,4 +1,4 @@
-"""The tables and the plot of docs/accuracy.md, from the recordings. It needs no torch.
+"""The tables and the plot of docs/evidence.md, from the recordings. It needs no torch.
 
 python benchmarks/accuracy.py [--plot docs/images/accuracy.png]
 """

@@ -28,9 +28,9 @@ FSDP_STEPS = [SimpleNamespace(**json.loads(line)) for line in _LINES]
 _H100 = Path(__file__).parents[2] / "benchmarks" / "gpu" / "h100" / "steps.jsonl"
 _LINES = _H100.read_text(encoding="utf-8").splitlines()
 H100_STEPS = [SimpleNamespace(**json.loads(line)) for line in _LINES]
-# The dense step with a phase over 1% off, by its traced peak. docs/accuracy.md describes it.
+# The dense step with a phase over 1% off, by its traced peak. docs/evidence.md describes it.
 KNOWN_MISS = 1_290_837_064
-PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "evidence.md").read_text(encoding="utf-8")
 
 
 def errors(runs):
@@ -50,7 +50,7 @@ def weight_errors(runs):
 
 
 def cells(label):
-    """The other cells of the row of docs/accuracy.md that starts with `label`."""
+    """The other cells of the row of docs/evidence.md that starts with `label`."""
     (row,) = (line for line in PAGE.splitlines() if line.startswith(f"| {label}"))
     return [cell.strip() for cell in row.strip("|").split("|")[1:]]
 
