@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 from ai_foundations.virtual.ledger import GpuAllocation, GpuLedger
 from ai_foundations.virtual.source import Line
@@ -54,9 +55,9 @@ class Cause:
     line: int
 
 
-def _peak_without(ledger: GpuLedger, is_left_out: Callable[[GpuAllocation], bool]) -> int:
+def _peak_without(ledger: GpuLedger, left_out: set[GpuAllocation]) -> int:
     history = ledger.history or []
-    sizes = [0 if is_left_out(allocation) else allocation.num_bytes for allocation in history]
+    sizes = [0 if allocation in left_out else allocation.num_bytes for allocation in history]
     upcoming, held, peak = iter(sizes), 0, 0
     for request in ledger.requests:
         if request > 0:
@@ -68,10 +69,10 @@ def _peak_without(ledger: GpuLedger, is_left_out: Callable[[GpuAllocation], bool
 
 
 def _tests(ledger: GpuLedger) -> dict[str, Callable[[GpuAllocation], bool]]:
-    """For each cause, whether an allocation is there because of it."""
+    """For each cause, whether an allocation is there because of it. An earlier cause wins."""
     squares = {
-        shape[-2:]
-        for shape in ledger.softmax_shapes
+        (prod(shape), *shape[-2:])
+        for shape in ledger.score_shapes
         if len(shape) > 2 and shape[-1] == shape[-2] >= _LEAST_TOKENS
     }
 
@@ -80,24 +81,26 @@ def _tests(ledger: GpuLedger) -> dict[str, Callable[[GpuAllocation], bool]]:
         return bool(made.graph and not made.graph.is_used and not ledger.unseen)
 
     def is_score(made: GpuAllocation) -> bool:
-        is_square = len(made.shape) > 2 and tuple(made.shape[-2:]) in squares
+        is_square = len(made.shape) > 2 and (prod(made.shape), *made.shape[-2:]) in squares
         return made.workspace.startswith("softmax") or (is_square and made.kind != "weights")
 
     return {
         UNUSED_GRAPH: is_unused,
-        KEPT_OUTPUTS: lambda made: made.is_kept and made.kind != "kv_cache" and not made.graph,
-        IDLE_CHECKPOINTING: lambda made: made.cause == IDLE_CHECKPOINTING and not is_unused(made),
         GATHERED_LOGITS: lambda made: made.cause == GATHERED_LOGITS,
+        KEPT_OUTPUTS: lambda made: made.is_kept and made.kind != "kv_cache" and not made.graph,
+        IDLE_CHECKPOINTING: lambda made: made.cause == IDLE_CHECKPOINTING,
         UNFUSED_ATTENTION: lambda made: bool(squares) and is_score(made),
     }
 
 
 def causes(ledger: GpuLedger) -> list[Cause]:
-    """The one that saves most comes first."""
+    """The one that saves most comes first. No tensor counts for two causes."""
     found = []
+    claimed: set[GpuAllocation] = set()
     for cause, applies in _tests(ledger).items():
-        tensors = list(filter(applies, ledger.history or ()))
-        saved = ledger.peak_bytes - _peak_without(ledger, applies) if tensors else 0
+        tensors = [made for made in ledger.history or () if applies(made) and made not in claimed]
+        claimed.update(tensors)
+        saved = ledger.peak_bytes - _peak_without(ledger, set(tensors)) if tensors else 0
         if saved > _LEAST_SHARE * ledger.peak_bytes:
             line: Line = max(tensors, key=lambda made: made.num_bytes).line
             lab, advice = _ADVICE[cause]

@@ -135,7 +135,8 @@ class GpuLedger:
         self.serial = 0  # of the last allocation
         self._is_configured = False
         self.cublas_workspaces: dict[str, int] = {}  # by what they serve
-        self.softmax_shapes: set[tuple[int, ...]] = set()
+        self.last_softmax: tuple[int, ...] = ()  # its shape, until the next batched product
+        self.score_shapes: set[tuple[int, ...]] = set()  # of attention that is not fused
         self.backwards = 0
         self.has_optimizer = self.in_forward = False
         self.naming = ""  # the name that a new allocation gets

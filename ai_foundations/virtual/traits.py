@@ -100,6 +100,14 @@ def _product(ledger: GpuLedger, args: Any, result: Any) -> None:
     ledger.keep_cublas_workspace(user, workspaces.cublas_bytes(ledger.card), users_line)
 
 
+def _batched_product(ledger: GpuLedger, args: Any, result: Any) -> None:
+    """Attention multiplies the values by its softmax. A classifier's softmax is not used so."""
+    _product(ledger, args, result)
+    shape, ledger.last_softmax = ledger.last_softmax, ()
+    if shape and any(factor.numel() == prod(shape) for factor in args[-2:]):
+        ledger.score_shapes.add(shape)
+
+
 def _product_with_bias(ledger: GpuLedger, args: Any, result: Any) -> None:
     _product(ledger, args, result)
     if args[0].dim() == 1:
@@ -121,7 +129,7 @@ def _softmax_backward(ledger: GpuLedger, args: Any, result: Any) -> None:
 
 
 def _softmax(ledger: GpuLedger, args: Any, result: Any) -> None:
-    ledger.softmax_shapes.add(tuple(result.shape))  # no workspace, but the sign of attention
+    ledger.last_softmax = tuple(result.shape)  # no workspace, but it may be attention
 
 
 def _safe_softmax(ledger: GpuLedger, args: Any, result: Any) -> None:
@@ -150,9 +158,8 @@ def _convolution_backward(ledger: GpuLedger, args: Any, result: Any) -> None:
 
 # Each is called once the operator's results are allocated.
 _WORKSPACES: dict[Any, Callable[[GpuLedger, Any, Any], None]] = {
-    **dict.fromkeys(
-        (aten.mm, aten.bmm, aten.baddbmm, aten.addbmm, aten.mv, aten.addmv, aten.dot), _product
-    ),
+    **dict.fromkeys((aten.mm, aten.addbmm, aten.mv, aten.addmv, aten.dot), _product),
+    **dict.fromkeys((aten.bmm, aten.baddbmm), _batched_product),
     **dict.fromkeys((aten.addmm, internals.addmm_activation), _product_with_bias),
     **dict.fromkeys((aten.sum, aten.mean), _sum),
     **dict.fromkeys((aten.mse_loss, aten.smooth_l1_loss), _mean_loss),
