@@ -12,6 +12,7 @@ import pytest
 from ai_foundations.measure import virtual_gpu
 from ai_foundations.memory import fit, load_model, recordings
 from ai_foundations.memory.planning.fitting import numbered_plans
+from ai_foundations.replay.models.presets import PRESETS
 from ai_foundations.utils.errors import InputError
 
 torch = pytest.importorskip("torch")
@@ -353,6 +354,16 @@ def tokenizer():
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=words, eos_token="end", pad_token="?", model_max_length=1024
     )
+
+
+@pytest.mark.slow
+def test_the_config_of_every_preset_names_its_class():
+    with virtual_gpu("T4"):
+        configs = {name: transformers.AutoConfig.from_pretrained(name) for name in PRESETS}
+    assert all(config.architectures[0] in dir(transformers) for config in configs.values())
+    assert configs["qwen2.5-0.5b"].architectures == ["Qwen2ForCausalLM"]
+    assert configs["gemma-3-1b"].architectures == ["Gemma3ForCausalLM"]
+    assert configs["gemma-3-4b"].architectures == ["Gemma3ForConditionalGeneration"]
 
 
 @pytest.mark.slow

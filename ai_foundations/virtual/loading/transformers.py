@@ -37,6 +37,17 @@ def _hub_has(name: str) -> bool:
     return True
 
 
+def _architectures(config: dict[str, Any]) -> list[str] | None:
+    """The class that a config on the hub names. trl builds its reference model from it."""
+    from transformers.models.auto import modeling_auto as auto
+
+    classes = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if "vision_config" in config:
+        classes = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    name = classes.get(config["model_type"])
+    return [name] if name else None
+
+
 def _weight_files(find: Any, *args: Any, **kwargs: Any) -> Any:
     """None, but for an adapter's, which are small."""
     is_adapter = str(kwargs.get("transformers_explicit_filename")).startswith("adapter_")
@@ -102,6 +113,7 @@ class TransformersLoader:
             return name
         config = preset_config(preset)
         config.setdefault("dtype", "float32" if config["model_type"] == "gpt2" else "bfloat16")
+        config.setdefault("architectures", _architectures(config))
         self._notes[name] = (
             f"The shape of `{name}` is that of the preset {preset}, with a checkpoint in "
             f"{config['dtype']}."
