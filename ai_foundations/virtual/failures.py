@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ai_foundations.utils.errors import InputError
 from ai_foundations.virtual.ledger import GpuLedger
+from ai_foundations.virtual.sandbox.sandbox import DryRunSandbox
 from ai_foundations.virtual.source import Line, is_users
 
 _OURS = "This is a limit of the virtual GPU. The script may well work on a real one."
@@ -16,6 +17,10 @@ _NEEDS_CUDA = re.compile(
 )
 _REFUSED_WRITE = re.compile("Permission ?denied|Operation not permitted|A dry run|real file", re.I)
 _NEEDS_TORCHRUN = re.compile(r"\b(LOCAL_RANK|RANK|WORLD_SIZE|MASTER_ADDR)\b")
+# Libraries do not all raise FileNotFoundError.
+_MISSING_FILE = re.compile(
+    "FileNotFoundError|No such file|(file|directory|folder|path).*(does not exist|not found)", re.I
+)
 _FOLDER = Path(__file__).parent
 # Every call of a module or comparison passes through these, and they decide nothing about it.
 _BYSTANDERS = ("hooks.py", "forward.py", "patching.py", "script.py", "notebook.py")
@@ -34,6 +39,10 @@ def print_traceback(error: BaseException) -> None:
 def _hint(error: BaseException, text: str, files: list[str], ledger: GpuLedger) -> str:
     innermost = Path(files[-1])
     is_in_ours = innermost.is_relative_to(_FOLDER) and innermost.name not in _BYSTANDERS
+    sandbox = DryRunSandbox.current  # that of a block has ended by now, and left its notes
+    has_held_programs = sandbox.held("programs") if sandbox else "programs" in ledger.notes
+    if has_held_programs and _MISSING_FILE.search(text):
+        return "A program that the dry run did not run may have been meant to make that file."
     if _NEEDS_TORCHRUN.search(text):
         return "It expects `torchrun`, so give `dry-run` the number of GPUs with `--gpus N`."
     if _REFUSED_WRITE.search(text):

@@ -22,8 +22,9 @@ from ai_foundations.virtual.loops.rewriting import Rewriter
 from ai_foundations.virtual.patching import Patches
 
 _MOST_BYTES = 200 * 1024**2
-# The time says nothing about a GPU, and IPython would lose the lines of a timed cell.
-_TIMED = re.compile(r"\A%%time[ \t]*$", re.MULTILINE)
+# The time says nothing about a GPU, and IPython would lose the lines of timed code.
+_TIMED_CELL = re.compile(r"\A\s*%%time[ \t]*(\n(?=%%)|$)", re.MULTILINE)
+_TIMED_LINE = re.compile(r"^([ \t]*(?:[\w., ]+=[ \t]*)?)%time[ \t]+(?=[^\s#-])", re.MULTILINE)
 # These only set up the notebook's display or its editor.
 _IDLE_MAGICS = ("matplotlib", "load_ext", "reload_ext", "autoreload", "tensorboard")
 
@@ -45,6 +46,11 @@ class _Compiler(CachingCompiler):
 
 
 class _Shell(InteractiveShell):
+    def transform_cell(self, raw_cell: str) -> str:
+        # `pass` keeps the numbers of the lines, but a second cell magic has to come first.
+        cell = _TIMED_CELL.sub(lambda found: "" if found[1] else "pass", raw_cell)
+        return str(super().transform_cell(_TIMED_LINE.sub(r"\1", cell)))
+
     def system(self, command: str) -> None:
         """Through `os.system`, where the sandbox sees the whole line."""
         self.user_ns["_exit_code"] = os.system(self.var_expand(command, depth=1))
@@ -88,6 +94,6 @@ def run_notebook(path: Path, cells: Sequence[str], run_file: Callable[..., Any])
             shell.register_magic_function(run_lines, "cell", name)
         for number, source in enumerate(cells, 1):
             shell.compile.cell, shell.failure = f"{path}, cell {number}", None
-            result = shell.run_cell(_TIMED.sub("pass", source), store_history=True)
+            result = shell.run_cell(source, store_history=True)
             if error := result.error_before_exec or result.error_in_exec or shell.failure:
                 raise error

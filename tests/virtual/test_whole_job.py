@@ -1,5 +1,6 @@
 """What a dry run says of whole jobs: its causes, its names, its endings and its snapshot."""
 
+import io
 import json
 import pickle
 import textwrap
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from ai_foundations.utils.errors import InputError
+from ai_foundations.virtual.process import dry_run_apart
 from ai_foundations.virtual.script import DryRunJob, follow
 from ai_foundations.virtual.snapshot import check_destination, snapshot
 
@@ -149,6 +151,25 @@ def test_a_cause_is_named_with_what_its_repair_saves(cause):
     assert broken["causes"][0]["saved_bytes"] == pytest.approx(saved, rel=0.1)
 
 
+@pytest.mark.parametrize("use", ["out.softmax(-1)", "out.softmax(-1) @ out"])
+def test_kept_outputs_with_the_shape_of_scores_are_not_put_down_to_attention(use):
+    source = f"""
+        model, kept = torch.nn.Linear(128, 128).cuda(), []
+        for _ in range(1000):
+            kept.append(out := model(torch.empty(64, 128, 128, device="cuda")).detach())
+        {use}
+    """
+    assert [found["cause"] for found in run(source, "2GB").gpu.to_json()["causes"]] == [
+        "kept outputs"
+    ]
+
+
+def test_a_softmax_over_classes_is_not_attention():
+    source = "torch.empty(2**15, 128, 128, device='cuda').softmax(-1)"
+    answer = run(source, "2GB").gpu.to_json()
+    assert not answer["fits"] and not answer["causes"]
+
+
 @pytest.mark.parametrize(
     "average",
     [
@@ -165,6 +186,18 @@ def test_ema_weights_have_their_name(average):
             model(torch.empty(512, 1024, device="cuda")).sum().backward()
     """).gpu.holders
     assert sum(h.num_bytes for h in holders if h.name == "EMA weights") == 4 * 1024**2
+
+
+@pytest.mark.parametrize("average", ["[*copies]", "dict(enumerate(copies))"])
+def test_ema_weights_of_a_model_with_many_tensors_have_their_name(average):
+    holders = run(f"""
+        model = torch.nn.Linear(8, 8).cuda()
+        copies = (torch.empty(1024, device="cuda") for _ in range(450))
+        ema = {average}
+        for _ in range(3):
+            model(torch.empty(8, device="cuda")).sum().backward()
+    """).gpu.holders
+    assert sum(h.num_bytes for h in holders if h.name == "EMA weights") == 450 * 4096
 
 
 @pytest.mark.parametrize(
@@ -192,6 +225,47 @@ def test_a_failure_after_skipping_is_tried_again_without():
     assert run(source, **run(source).second_try).gpu.fits
 
 
+def run_cells(*cells):
+    empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}}
+    notebook["cells"] = [{**empty, "source": cell} for cell in cells]
+    Path("job.ipynb").write_text(json.dumps(notebook), "utf-8")
+    return follow(DryRunJob("job.ipynb", [], "T4"))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["%%time\nx = {}", "pass\n%time x = {}", "pass\nx = %time {}", "if True:\n    %time {}"],
+)
+def test_timed_code_is_named_by_its_cell_and_line(cell):
+    gpu = run_cells(START, cell.format("torch.empty(2**33, device=0)")).gpu
+    assert str(gpu.failure.line) == "job.ipynb, cell 2, line 2"
+
+
+def test_a_missing_file_is_first_put_down_to_a_program_that_was_not_run():
+    cells = [START + "gigabytes(1).float().mean().item()", "!unzip data.zip", "open('data/a.txt')"]
+    assert "did not run" in run_cells(*cells).error
+    assert "did not run" not in run_cells(cells[0], cells[2]).error
+
+
+@pytest.mark.slow
+def test_mkdir_makes_its_folders_in_the_temporary_copy():
+    source = """
+        import os, subprocess
+        assert os.system("mkdir -p a/b 'c d'  # for checkpoints") == 0
+        subprocess.run(["mkdir", "e"], cwd="a", check=True)
+        assert os.system("mkdir a") and subprocess.run("mkdir no/f", shell=True).returncode
+        os.system("mkdir g && touch g/h")
+        assert sorted(os.listdir()) == ["a", "c d", "train.py"]
+        assert sorted(os.listdir("a")) == ["b", "e"]
+        torch.save(gigabytes(1), "a/b/best.pt")
+    """
+    Path("train.py").write_text(START + textwrap.dedent(source), "utf-8")
+    answer = dry_run_apart(DryRunJob("train.py", [], "T4"), io.StringIO())
+    assert "error" not in answer and answer["json"]["fits"]
+    assert [path.name for path in Path().iterdir()] == ["train.py"]
+
+
 def test_a_notebook_runs_with_its_magics_and_shell_lines():
     Path("sizes.py").write_text("SIZE = 15", "utf-8")
     cells = [
@@ -201,11 +275,7 @@ def test_a_notebook_runs_with_its_magics_and_shell_lines():
         "%%bash\nmkdir data\nunzip data.zip",
         "%%time\ntorch.empty(SIZE * 2**28, device=0)",
     ]
-    empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
-    notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}}
-    notebook["cells"] = [{**empty, "source": cell} for cell in cells]
-    Path("job.ipynb").write_text(json.dumps(notebook), "utf-8")
-    gpu = follow(DryRunJob("job.ipynb", [], "T4")).gpu
+    gpu = run_cells(*cells).gpu
     assert gpu.to_json()["not_seen"] == []
     assert str(gpu.failure.line) == "job.ipynb, cell 5, line 2"
     assert any("pip install" in note and "unzip" in note for note in gpu.notes)

@@ -24,6 +24,7 @@ _QUERY = re.compile(
     r"( (?!--output|--dirty|--broken)\S+)*)"
 )
 _SHELL_SYNTAX = re.compile(r"[;&|<>`$(){}\n\\]")
+_NEEDS_A_SHELL = re.compile(r"[*?\[]|\S#")  # a pattern, or a `#` that starts no comment
 _SUCCEEDS = [sys.executable, "-I", "-S", "-c"]
 _EXEC = ("execv", "execve")  # the other `os.exec` functions call these
 
@@ -42,6 +43,31 @@ def _is_query(words: list[str], shell: bool) -> bool:
     program = Path(words[0])
     is_the_systems = program.name == words[0] or program.parent.name in ("bin", "sbin")
     return is_the_systems and bool(_QUERY.fullmatch(" ".join([program.name, *words[1:]])))
+
+
+def _mkdir(words: list[str], shell: bool, folder: Any = None) -> int | None:
+    """Does the work of a plain `mkdir [-p] DIR...` in Python, where the overlay holds it back.
+
+    Returns its exit status, or None for any other command.
+    """
+    if shell:
+        if _SHELL_SYNTAX.search(words[0]) or _NEEDS_A_SHELL.search(words[0]):
+            return None
+        try:
+            words = [str(Path(word).expanduser()) for word in shlex.split(words[0], comments=True)]
+        except (ValueError, RuntimeError):  # an open quote, or the home of an unknown user
+            return None
+    names = [word for word in words[1:] if word not in ("-p", "--parents")]
+    if words[:1] != ["mkdir"] or not names or any(name.startswith("-") for name in names):
+        return None
+    status, with_parents = 0, len(names) < len(words) - 1
+    for name in names:
+        try:
+            Path(os.fsdecode(folder or ""), name).mkdir(parents=with_parents, exist_ok=with_parents)
+        except OSError as error:
+            print(f"mkdir: {name}: {error.strerror}", file=sys.stderr)
+            status = 1
+    return status
 
 
 class Programs:
@@ -93,14 +119,17 @@ class Programs:
         call = signature(start).bind(*args, **kwargs)
         given = call.arguments
         words, shell = _words(given["args"]), given["shell"]
-        if given["executable"] or not _is_query(words, shell):
+        stand_in = {"executable": None, "shell": False, "env": None, "cwd": None}
+        if (status := _mkdir(words, shell, given["cwd"])) is not None:
+            given.update(stand_in, args=[*_SUCCEEDS, f"raise SystemExit({status})"])
+        elif given["executable"] or not _is_query(words, shell):
             is_name = not shell and not given["executable"] and re.fullmatch(r"[\w.-]+", words[0])
             if is_name and not given["env"] and not shutil.which(words[0]):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), words[0])
             self._held_back(words[0] if shell else shlex.join(words))
             is_fed = given["p2cwrite"] != -1
             code = "import os\nwhile os.read(0, 2**16): pass" if is_fed else ""
-            given.update(args=[*_SUCCEEDS, code], executable=None, shell=False, env=None, cwd=None)
+            given.update(stand_in, args=[*_SUCCEEDS, code])
         elif given["env"] is not None:
             given["env"] = {**given["env"], "GIT_OPTIONAL_LOCKS": "0"}
         return start(*call.args, **call.kwargs)
@@ -108,6 +137,8 @@ class Programs:
     def _system(self, system: Any, command: Any) -> Any:
         if _is_query(_words(command), shell=True):
             return system(command)
+        if (status := _mkdir(_words(command), shell=True)) is not None:
+            return status << 8 if os.name == "posix" else status  # as `wait` encodes it
         self._held_back(os.fsdecode(command))
         return 0
 
