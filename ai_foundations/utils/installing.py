@@ -1,12 +1,12 @@
 """Tells a user how to install a library into the Python that is running."""
 
 import sys
-from importlib.util import find_spec
+from importlib.metadata import distributions
 
 
 def how_to_install(packages: str) -> str:
     """A sentence with the commands. An environment that uv made, for one, has no pip."""
-    if find_spec("pip"):
+    if any(distributions(name="pip")):  # asking to import pip would switch off part of setuptools
         return (
             f"Run `%pip install {packages}` in a notebook, or `pip install {packages}` in a "
             "terminal, and try again."

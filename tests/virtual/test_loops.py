@@ -113,6 +113,46 @@ LOOPS = {
             if step in [N // 2]:
                 evaluate()
     """,
+    "milestones in a generator": """
+        for step in range(N):
+            train(batch())
+            if any(step == milestone for milestone in (N // 4, N // 2, 2 * N)):
+                evaluate(20_000 if step > N // 3 else 10)
+    """,
+    "milestones in a loop": """
+        for step in range(N):
+            train(batch())
+            for milestone, rows in [(N // 2, 20_000), (2 * N, 10)]:
+                if step == milestone:
+                    evaluate(rows)
+    """,
+    "a milestone after another": """
+        for step in range(N):
+            train(batch())
+            if step == N // 4:
+                evaluate(10)
+            elif step == N // 2:
+                evaluate()
+    """,
+    "one function for all periods": """
+        def is_due(step, period):
+            return step % period == 0
+        for step in range(1, N):
+            train(batch())
+            if is_due(step, N // 2 + 1):
+                evaluate()
+            if is_due(step, 2 * N):
+                print(step)
+    """,
+    "a log that is out of step with accumulation": """
+        for i in range(3 * N):
+            model(batch()).sum().backward()
+            if (i + 1) % 4 == 0:
+                optimizer.step()
+                optimizer.zero_grad()
+            if i % 30 == 0:
+                print(i)
+    """,
     "epochs over a loader": """
         loader, steps = DataLoader(TensorDataset(torch.ones(50, 1)), batch_size=4), 0
         for epoch in range(N // 6):

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from ai_foundations.virtual.loops import batches
 from ai_foundations.virtual.loops.batches import Batches
 from ai_foundations.virtual.loops.loop import Loop, Shared
 from ai_foundations.virtual.loops.pace import GapReading
-from ai_foundations.virtual.loops.rewriting import HOOK, SITES, rewrite_methods
+from ai_foundations.virtual.loops.rewriting import HOOK, SITES, ComparisonSite, rewrite_methods
 from ai_foundations.virtual.patching import Patches
 from ai_foundations.virtual.signals import Signal, Stopped
 from ai_foundations.virtual.source import users_line
@@ -70,6 +71,7 @@ class Hooks:
         self._running = self._shared.running
         self._thread = threading.get_ident()
         self._outcomes: dict[Hashable, tuple[bool, bool]] = {}  # the first, and the last
+        self._uses: dict[Hashable, ComparisonSite] = {}
         self._deadline = 0.0
 
     def install(self, patches: Patches) -> None:
@@ -88,10 +90,19 @@ class Hooks:
             return _PLAIN_LOOP
         return Loop(SITES[site], sys._getframe(1), self._shared)
 
+    def _this_use(self, site: ComparisonSite) -> ComparisonSite:
+        """A helper, or a loop over milestones, compares other numbers each time in a step."""
+        for loop in reversed(self._running):
+            if turn := loop.turn_of(site):
+                if (site, turn) not in self._uses:
+                    self._uses[site, turn] = replace(site)
+                return self._uses[site, turn]
+        return site
+
     def compare(self, site: int, left: Any, right: Any) -> Any:
-        comparison = SITES[site]
-        outcome = comparison.compare(left, right)
+        outcome = SITES[site].compare(left, right)
         if self._running and type(left) in _NUMBERS:
+            comparison = self._this_use(SITES[site])
             if type(right) in _NUMBERS:
                 self._read(comparison, GapReading(left - right), outcome)
             elif type(right) in (list, tuple, set, dict) and len(right) <= _MOST_MILESTONES:
@@ -100,9 +111,9 @@ class Hooks:
         return outcome
 
     def remainder(self, site: int, value: Any, modulus: Any, right: Any) -> Any:
-        comparison = SITES[site]
-        outcome = comparison.compare(value % modulus, right)
+        outcome = SITES[site].compare(value % modulus, right)
         if self._running and all(isinstance(n, Integral) for n in (value, modulus, right)):
+            comparison = self._this_use(SITES[site])
             self._shared.readings[comparison] = GapReading(int(value - right), abs(int(modulus)))
             if value % modulus == right:
                 self._hit(comparison)

@@ -32,6 +32,8 @@ _MOST_RECORDS = 16  # batches that were run for being the largest. Sorted data h
 _DRAWS_PER_ROW = 10  # a row that is drawn at random is missed once in 20,000 times
 _RANDOM_SIZES = 1000  # stands for the rows, where a loop draws its sizes from no list
 _MOST_MARKS = 256
+_MOST_HITS = 64  # a log every 100 iterations meets a step every 64 at the same point once in 16
+_MOST_TURNS = 16  # of one comparison in one iteration, that are followed each by itself
 _MOST_MISSES = 3  # stops for a comparison whose rare outcome did not come
 # The processor time for peeks: where sizes may differ, where no end is known, and elsewhere.
 _SECONDS_FOR_DATA, _SECONDS_FOR_STREAM, _SECONDS_TO_CHECK = 60.0, 3.0, 0.3
@@ -88,6 +90,7 @@ class _Iteration:
     hits: set[Hashable] = field(default_factory=set)
     feeds: set[Batches] = field(default_factory=set)  # read before the model was reached
     reads: Counter[Batches] = field(default_factory=Counter)
+    compared: Counter[ComparisonSite] = field(default_factory=Counter)
     has_turned: bool = False  # a comparison had another outcome than the time before
     has_long_loop: bool = False
 
@@ -310,6 +313,15 @@ class Loop:
         self._largest_dropped[place] = _larger(size, self._largest_dropped.get(place))
         return False
 
+    def turn_of(self, comparison: ComparisonSite) -> tuple[LoopSite, int] | None:
+        """How often this iteration has made the comparison. None if the loop skips no steps."""
+        may_skip = not (self._in_forward or self._must_run)
+        is_untried = self.index == 1 and not self._known.runs
+        if not (may_skip and self.now and (self.now.models or self._known.uses_gpu or is_untried)):
+            return None
+        self.now.compared[comparison] += 1
+        return self._site, min(self.now.compared[comparison], _MOST_TURNS)
+
     def reads(self, source: Batches) -> None:
         if self.now:
             self.now.reads[source] += 1
@@ -375,13 +387,14 @@ class Loop:
         mark = self._mark(frozenset(now.hits), self._ledger.high_since(now.timeline))
         self._date_failure(mark.high_bytes)
         for comparison in now.hits:
-            self._hit_marks[comparison] = [*self._hit_marks[comparison][-1:], mark]
+            self._hit_marks[comparison] = [*self._hit_marks[comparison][-_MOST_HITS:], mark]
         self._done = [*self._done[-1:], now]
         used = now.models | {allocation.line for allocation in made}
         is_new, self._seen = not used <= self._seen, self._seen | used
         # Two iterations with the same batch and the same operators must ask for the same memory.
         work = sum(allocation.requested_bytes for allocation in made)
-        usual = self._work.setdefault((now.size, hash(tuple(each.line for each in made))), work)
+        route = hash((mark.hits, *(each.line for each in made)))
+        usual = self._work.setdefault((now.size, route), work)
         self._is_irregular |= abs(work - usual) > work / 100 and not now.has_long_loop
         if len(self._done) == 2 and not is_new:
             self._has_read_all |= any(source.has_ended for source in self._feeds)
@@ -399,14 +412,13 @@ class Loop:
 
     def _strides(self, mark: LoopMark) -> list[int]:
         """The longest first. A long stride does not start just after an optimizer's step."""
-        periods = {b.index - a.index for a, b, *_ in (m * 2 for m in self._hit_marks.values())}
-        periods -= {0}
+        periods = set(map(self._period_of, self._hit_marks)) - {0}
         if periods and not any(self._period_of(hit) > 1 for hit in mark.hits):
             return sorted({1, *periods, lcm(*periods)}, reverse=True)
         return [1]
 
     def _period_of(self, comparison: Hashable) -> int:
-        marks = self._hit_marks[comparison]
+        marks = self._hit_marks[comparison][-2:]
         return marks[-1].index - marks[0].index
 
     def _find_span(self, mark: LoopMark) -> _Skippable | None:
@@ -466,8 +478,10 @@ class Loop:
     def _is_accounted_for(self, comparison: Hashable, pace: Pace) -> bool:
         """Work that is done now and then is run twice: the first time may set things up."""
         marks, held = self._hit_marks.get(comparison, []), pace.last.held_bytes
-        if len(marks) == 2:
-            if not pace.explains(*marks):
+        if len(marks) > 1:
+            *earlier, last = marks
+            in_step = [mark for mark in earlier if (last.index - mark.index) % pace.stride == 0]
+            if not pace.explains((in_step or earlier)[-1], last):
                 return False
             if pace.stride == 1:
                 self._known.harmless[comparison] = held

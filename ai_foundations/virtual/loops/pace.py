@@ -130,11 +130,18 @@ class Pace:
                 return False
         return True
 
+    def _was_passed_over(self, comparison: Hashable) -> bool:
+        """Whether an iteration did not make it, as with an `elif`. That hides its rate."""
+        readings = [mark.readings.get(comparison) for mark in self.marks]
+        return readings[-2] is None or any(a is b is not None for a, b in pairwise(readings))
+
     def iterations_before(self, comparison: Hashable) -> float:
         """How many iterations can pass before the one in which the comparison's outcome changes."""
         (gap, modulus), rate = self.last.readings[comparison], self.rate_of(comparison)
         if rate is None and any(comparison in mark.hits for mark in self.marks[-3:]):
             return 0  # its counter may just have started again
+        if rate is None and type(gap) is int and self._was_passed_over(comparison):
+            return 0
         if not rate:
             return inf
         if modulus:
