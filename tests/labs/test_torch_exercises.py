@@ -49,6 +49,7 @@ def verdict_on(exercise, source, seed=0):
     return verdict, shares
 
 
+@pytest.mark.slow
 def test_the_reference_and_two_other_routes_pass_with_room_to_spare(lab, exercise):
     routes = import_module(f"tests.labs.test_lab{lab.number}").ROUTES[exercise.name]
     assert len(routes) >= 2 and len(exercise.hints) >= 2
@@ -67,6 +68,7 @@ def test_the_starting_code_is_not_attempted(lab, exercise):
         assert "these lines hold the most" in verdict.evidence
 
 
+@pytest.mark.slow
 def test_each_known_mistake_is_rejected_with_its_own_message(lab, exercise):
     assert len({mistake.cause for mistake in exercise.mistakes}) == len(exercise.mistakes) > 0
     for mistake in exercise.mistakes:
@@ -77,6 +79,7 @@ def test_each_known_mistake_is_rejected_with_its_own_message(lab, exercise):
             assert max(shares) >= CLEAR, mistake.cause
 
 
+@pytest.mark.slow
 def test_a_known_mistake_is_named_on_inputs_that_have_no_saved_runs(lab, exercise):
     mistake = exercise.mistakes[0]
     verdict, _ = verdict_on(exercise, mistake.source(exercise.reference), "hidden")
