@@ -131,6 +131,7 @@ class GpuLedger:
         self.allocated_bytes = self.requested_bytes = self.tensor_bytes = 0
         self.notes: dict[str, str] = {}  # by topic, so that each is said once
         self.failure: Failure | None = None
+        self.errors_raised = 0  # out-of-memory errors that the code was given
         self.live: dict[GpuAllocation, None] = {}
         self.serial = 0  # of the last allocation
         self._is_configured = False
@@ -358,6 +359,7 @@ class GpuLedger:
             return self.allocator.allocate(num_bytes)
         from torch import OutOfMemoryError
 
+        self.errors_raised += 1
         raise OutOfMemoryError(self.failure.message)
 
     def recover(self) -> None:

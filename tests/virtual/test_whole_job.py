@@ -80,6 +80,24 @@ def test_a_script_that_recovers_ends_as_it_really_would(caught):
     assert (answer["fits"], answer["complete"], answer["peak_bytes"]) == (True, True, 8 * GIB)
 
 
+def test_a_loop_that_halves_its_batch_is_followed_to_the_batch_that_fits():
+    source = """
+        model, rows, done = torch.nn.Linear(1024, 2**18, bias=False).cuda(), 2**18, 0
+        while done < 10**9:
+            try:
+                with torch.no_grad():
+                    model(torch.empty(rows, 1024, device="cuda"))
+                done += rows
+            except torch.OutOfMemoryError:
+                rows //= 2
+        assert rows == 2**13
+    """
+    outcome = run(source)
+    answer = outcome.gpu.to_json()
+    assert not outcome.error and answer["complete"] and answer["skipped_iterations"]
+    assert answer["peak_bytes"] == pytest.approx((1 + 8) * GIB, rel=0.01)
+
+
 def test_a_handler_that_does_not_recover_hides_nothing():
     source = "try: gigabytes(20)\nexcept RuntimeError as error:\n if gigabytes(1).numel(): raise"
     outcome = run(source)

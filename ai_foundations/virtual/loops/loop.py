@@ -148,6 +148,8 @@ class Loop:
         self._jumps: dict[int, int] = {}  # by stride, where the last span began
         self._had_failed = self._in_body = False
         self._can_peek = True
+        self._errors = self._ledger.errors_raised
+        self._failed_sizes: set[Size | None] = set()
         self._peek_started, self._peek_seconds = 0.0, self._known.peek_seconds  # at its start
         self._searched: dict[Hashable, int] = {}
 
@@ -338,6 +340,8 @@ class Loop:
             self._span.projection.skipped(1)
             self._skipped += 1
             return
+        if self._starts_afresh(now):
+            return
         has_trained = ledger.backwards > now.backwards
         if has_trained and not ledger.has_optimizer and ledger.step_count == now.steps:
             ledger.end_step()  # the script updates its weights by hand
@@ -355,6 +359,19 @@ class Loop:
         if is_due and (uses_model or self.index > _MORE_THAN_LAYERS):
             self._known.uses_gpu = True
             self._observe(now)
+
+    def _starts_afresh(self, now: _Iteration) -> bool:
+        """An iteration that ran out of memory says nothing of the smaller ones that follow it."""
+        has_failed = self._ledger.errors_raised > self._errors
+        self._errors = self._ledger.errors_raised
+        if not has_failed or now.size in self._failed_sizes:
+            return False
+        self._failed_sizes.add(now.size)
+        if self._span:
+            self._end_span(self.index)
+        self._marks, self._done, self._largest_run, self._known.largest = [], [], {}, {}
+        self._largest_dropped, self._last_sizes = {}, {}
+        return True
 
     def _mark(self, hits: frozenset[Hashable], high_bytes: int) -> LoopMark:
         ledger = self._ledger
@@ -619,5 +636,5 @@ class Loop:
             share = (ledger.usable_bytes - before.high_bytes) / (high_bytes - before.high_bytes)
             if ledger.loop_growth:
                 step = before.index + max(1, ceil(share * (step - before.index)))
-        if ledger.failure_serial > self._marks[0].allocations:
+        if self._marks and ledger.failure_serial > self._marks[0].allocations:
             ledger.failing_step = step, self._length, self._line
