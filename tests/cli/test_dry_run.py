@@ -75,6 +75,7 @@ def test_a_script_that_fails_has_no_result_and_hears_what_was_not_run(run):
     assert "`make data`" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_job_is_followed_to_its_end_and_leaves_a_snapshot(run, tmp_path):
     options = "--json", "--snapshot", str(tmp_path / "memory.pickle")
     ending = "\ntry: __import__('os')._exit(0)\nexcept: pass\nraise ValueError"

@@ -183,6 +183,7 @@ def server():
 
 
 @pytest.mark.needs("transformers", "accelerate", "peft", "requests")
+@pytest.mark.slow
 def test_libraries_download_and_save_and_nothing_is_uploaded(start, server, tmp_path):
     source = """
 import accelerate, huggingface_hub, peft, requests, socket, transformers, urllib.request

@@ -58,6 +58,7 @@ def test_it_serves_the_labs_with_a_token_on_a_free_loopback_port(tmp_path):
     assert (folder / "lab01_estimate_memory.ipynb").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_port_that_is_taken_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])

@@ -57,6 +57,7 @@ def test_it_holds_no_answer_as_code(lab):
 
 
 @pytest.mark.parametrize("number", [1, 7, 9, 10])
+@pytest.mark.slow
 def test_it_says_just_what_the_whole_package_says(number, tmp_path):
     lab = all_labs()[number - 1]
     zipfile.ZipFile(io.BytesIO(package_zip(lab, with_answers=False))).extractall(tmp_path / "out")

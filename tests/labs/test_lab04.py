@@ -63,6 +63,7 @@ def test_the_largest_batch_is_the_estimators(gpu, batch):
     assert sum(step.peak_bytes <= budget for step in peaks) == batch
 
 
+@pytest.mark.slow
 def test_solved_it_shows_the_scores_beside_a_gpu_run(solved_run):
     text = shown_text(solved_run(LAB))
     assert "Scores, by your formula: 12.00 GB" in text

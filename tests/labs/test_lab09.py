@@ -136,6 +136,7 @@ def test_the_loops_banner_tells_its_three_outcomes_apart():
     ]
 
 
+@pytest.mark.slow
 def test_solved_it_shows_what_the_prose_says(solved_run):
     text = shown_text(solved_run(LAB))
     for line in (

@@ -3,6 +3,7 @@
 import re
 
 import nbformat
+import pytest
 
 from ai_foundations.course.cells import role_of
 from ai_foundations.course.content import answers_of, notebook_path
@@ -46,6 +47,7 @@ def test_the_page_shows_a_goal_a_drawing_and_no_plumbing(lab):
 
 
 @each_lab_that_can_run
+@pytest.mark.slow
 def test_it_runs_untouched_and_waits_for_the_learner(lab, tmp_path):
     notebook = execute(lab_notebook(lab), tmp_path)
     text = shown_text(notebook)

@@ -40,6 +40,7 @@ def test_a_recorded_step_is_traced_again():
     ],
     ids=["chunked", "lora", "window", "latent-experts", "mixed", "squared-relu"],
 )
+@pytest.mark.slow
 def test_a_fresh_trace_agrees_with_the_estimate(model, options):
     step = measure(model, **options)
     assert (step.parameters, step.trainable) == (step.estimate.parameters, step.estimate.trainable)

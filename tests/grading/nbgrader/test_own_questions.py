@@ -324,6 +324,7 @@ def test_one_person_in_two_lmss_is_one_student_in_the_gradebook(course):
 
 
 @pytest.mark.parametrize("notebook", [STEM, "hw1"])
+@pytest.mark.slow
 def test_a_renamed_assignment_is_found(tmp_path, notebook):
     run("course", "init", tmp_path, "--lab", 1)
     folder = (tmp_path / "source" / STEM).rename(tmp_path / "source" / "hw1")
