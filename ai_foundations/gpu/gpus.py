@@ -53,8 +53,11 @@ class Gpu:
         return self.name
 
 
-# From the smallest: name, advertised GB, MiB offered (the least in public logs), capability,
-# and multiprocessors.
+# A row is the name, the advertised GB, the MiB offered to CUDA (the least in public logs), the
+# compute capability and the count of multiprocessors. `torch.cuda.get_device_properties` gives the
+# last three, with the memory in bytes. A name must have a number in it.
+# Keep the rows in order of MiB offered: a search for the smallest GPU takes the first that fits.
+# The capability chooses the kernels, so check kernels.py and workspaces.py for a new generation.
 _CARDS = (
     ("RTX 4060", 8, 7807, (8, 9), 24),
     ("RTX 3080", 10, 10002, (8, 6), 68),
