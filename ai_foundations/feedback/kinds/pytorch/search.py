@@ -82,7 +82,7 @@ class TensorSearch(OwnSearch):
     is_short: bool
 
     def search(self, code: Code) -> dict[str, Any]:
-        search, bugs = _TensorSearch(self, code), list[Bug]()
+        search, bugs = _SearchOfAnswer(self, code), list[Bug]()
         with (
             observing(),
             guards.quietly(),
@@ -110,7 +110,7 @@ def _distance(run: TrialResult | None, expected: TrialResult) -> float:
     return sum(gaps) / len(gaps)
 
 
-class _TensorSearch:
+class _SearchOfAnswer:
     def __init__(self, known: TensorSearch, code: Code) -> None:
         self._known, self._program, self._watcher = known, TensorProgram(code), Watcher()
         share = _SHORT_SEARCH if known.is_short else 1
