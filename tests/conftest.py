@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A shell starts a background job with Ctrl+C ignored, and our children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "needs(*names): modules or programs that the test needs")
 
 

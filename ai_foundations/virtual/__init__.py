@@ -1,1 +1,1 @@
-"""The virtual GPU. docs/virtual-gpu.md says how its parts fit together."""
+"""The virtual GPU. docs/architecture.md says how its parts fit together."""

@@ -48,7 +48,11 @@ def assert_runs_solved(notebook, lab, folder):
 def filled_in(course, stem):
     """A hand-out with the answers of the course's own notebook."""
     source = nbformat.read(course / "source" / stem / f"{stem}.ipynb", 4)
-    answers = {cell.id: cell.source for cell in source.cells if cell.id.startswith("answer-")}
+    answers = {
+        cell.id: re.sub(r"(?m)^ *### (BEGIN|END) SOLUTION\n?", "", cell.source)
+        for cell in source.cells
+        if cell.id.startswith("answer-")
+    }
     hand_out = nbformat.read(course / "release" / stem / f"{stem}.ipynb", 4)
     for cell in hand_out.cells:
         cell.source = answers.get(cell.id, cell.source)
