@@ -82,9 +82,11 @@ def test_a_colab_export_runs_on_colabs_versions(colab, lab, solved, tmp_path, mo
     assert_it_works(notebook, lab, solved)
 
 
-def test_installing_changes_nothing_that_colab_has(colab, built):
-    report = run(colab, "-m", "pip", "install", "-q", "--dry-run", "--report", "-", built["wheel"])
-    added = {each["metadata"]["name"].lower() for each in json.loads(report)["install"]}
+def test_installing_changes_nothing_that_colab_has(colab, built, tmp_path):
+    report = tmp_path / "report.json"
+    run(colab, "-m", "pip", "install", "-q", "--dry-run", "--report", report, built["wheel"])
+    installs = json.loads(report.read_bytes())["install"]
+    added = {each["metadata"]["name"].lower() for each in installs}
     present = json.loads(run(colab, "-m", "pip", "list", "--format", "json"))
     assert "ai-foundations" in added
     assert added.isdisjoint(each["name"].lower() for each in present)
