@@ -1,12 +1,12 @@
 """Tells a user how to install a library into the Python that is running."""
 
 import sys
-from importlib.metadata import distributions
+from importlib.machinery import PathFinder
 
 
 def how_to_install(packages: str) -> str:
     """A sentence with the commands. An environment that uv made, for one, has no pip."""
-    if any(distributions(name="pip")):  # asking to import pip would switch off part of setuptools
+    if PathFinder.find_spec("pip"):  # setuptools switches off its distutils if it is asked for pip
         return (
             f"Run `%pip install {packages}` in a notebook, or `pip install {packages}` in a "
             "terminal, and try again."

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from textwrap import indent
+from types import SimpleNamespace
 
 import pytest
 
@@ -105,7 +106,7 @@ def test_only_code_that_may_loop_out_of_sight_is_rehearsed(body, expected):
 
 @pytest.mark.parametrize("has_pip", [True, False])
 def test_a_python_without_pip_is_told_another_way(monkeypatch, has_pip):
-    monkeypatch.setattr(installing, "distributions", lambda name: [name] * has_pip)
+    monkeypatch.setattr(installing, "PathFinder", SimpleNamespace(find_spec=lambda name: has_pip))
     advice = installing.how_to_install("torch")
     assert ("%pip" in advice) is has_pip
     assert ("ensurepip" in advice and sys.executable in advice) is not has_pip

@@ -106,7 +106,7 @@ def test_the_totals_equal_stock_nbgraders(course, handed_in, tmp_path):
     assert (rows["right"]["max_score"], rows["partly_right"]["test_tokens"]) == ("10", "0.5")
     assert REMOVED not in rows["right"]
     assert [s for s, row in rows.items() if row["status"] != "graded"] == ["mended_below"]
-    assert "would score 2" in rows["mended_below"]["notes"]
+    assert "scores 2" in rows["mended_below"]["notes"]
     pages = {s: (tmp_path / "out" / row["feedback"]).read_text("utf-8") for s, row in rows.items()}
     assert "two sequences of three" in pages["added_wrong"]
     assert "hidden test" in pages["hidden_wrong"] and "five of seven" not in pages["hidden_wrong"]
