@@ -109,7 +109,7 @@ def test_the_totals_equal_stock_nbgraders(course, handed_in, tmp_path):
     assert "scores 2" in rows["mended_below"]["notes"]
     pages = {s: (tmp_path / "out" / row["feedback"]).read_text("utf-8") for s, row in rows.items()}
     assert "two sequences of three" in pages["added_wrong"]
-    assert "hidden test" in pages["hidden_wrong"] and "five of seven" not in pages["hidden_wrong"]
+    assert "hidden one" in pages["hidden_wrong"] and "five of seven" not in pages["hidden_wrong"]
     shown = (ours / "autograded" / "added_wrong" / NOTEBOOK).read_text(encoding="utf-8")
     assert "It fails this test" in shown
 
