@@ -184,7 +184,7 @@ def _take_workspaces() -> None:
 
 
 @contextmanager
-def _in_a_scratch_folder() -> Iterator[None]:
+def in_a_scratch_folder() -> Iterator[None]:
     """Contains the side effects of libraries such as `Trainer`: new folders, and logging."""
     folder, level = Path.cwd(), logging.root.manager.disable
     with TemporaryDirectory() as scratch:
@@ -236,7 +236,7 @@ def run_trial(
     """
     crash = None
     with (
-        nullcontext() if values else _in_a_scratch_folder(),
+        nullcontext() if values else in_a_scratch_folder(),
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
         uncollected(),

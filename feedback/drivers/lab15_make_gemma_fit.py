@@ -2,18 +2,16 @@
 
 # mypy: allow-untyped-defs, allow-untyped-calls
 
-import logging
-import os
 import weakref
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM, Cache, Gemma3Config, PreTrainedModel
+
+from ai_foundations.measure.trial import in_a_scratch_folder
 
 LAYERS, PARAMETERS, EMBEDDING = 34, 3_880_263_168, 262_208 * 2560
 MOST_OFFLOADED = 2**27  # bytes
@@ -123,20 +121,6 @@ def watching(model, trial):
         yield Reading(model, trial)
     finally:
         trial.sign("offloaded", trial.gpu.offloaded_bytes > MOST_OFFLOADED)
-
-
-@contextmanager
-def in_a_scratch_folder():
-    """`Trainer` makes a folder for its output, and logs."""
-    folder, level = Path.cwd(), logging.root.manager.disable
-    with TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        logging.disable(logging.ERROR)
-        try:
-            yield
-        finally:
-            logging.disable(level)
-            os.chdir(folder)
 
 
 def on_a_tiny_model(find_fault, answer, trial, length):
