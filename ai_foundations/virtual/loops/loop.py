@@ -9,7 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from math import ceil, inf, lcm
+from math import ceil, inf
 from types import FrameType
 from typing import Any
 
@@ -21,45 +21,27 @@ from ai_foundations.virtual.loops.batches import Batches
 from ai_foundations.virtual.loops.growth import Projection
 from ai_foundations.virtual.loops.names import name_tensors
 from ai_foundations.virtual.loops.pace import GapReading, LoopMark, Pace, whole
+from ai_foundations.virtual.loops.records import Experience, Iteration, Skippable
+from ai_foundations.virtual.loops.recurring import Recurring
 from ai_foundations.virtual.loops.rewriting import ComparisonSite, LoopSite
+from ai_foundations.virtual.loops.sizes import BatchSizes, Size
 from ai_foundations.virtual.signals import Signal, Stopped
 from ai_foundations.virtual.source import Line, users_line
 
 # A loop that calls no model may be one over layers or weights, in which each iteration counts.
 _MORE_THAN_LAYERS = 200
 _MOST_SETTINGS = 16  # a list this short may be of settings, each of which must be tried
-_MOST_RECORDS = 16  # batches that were run for being the largest. Sorted data has many more
 _DRAWS_PER_ROW = 10  # a row that is drawn at random is missed once in 20,000 times
 _RANDOM_SIZES = 1000  # stands for the rows, where a loop draws its sizes from no list
 _MOST_MARKS = 256
-_MOST_HITS = 64  # a log every 100 iterations meets a step every 64 at the same point once in 16
 _MOST_TURNS = 16  # of one comparison in one iteration, that are followed each by itself
-_MOST_MISSES = 3  # stops for a comparison whose rare outcome did not come
 # The processor time for peeks: where sizes may differ, where no end is known, and elsewhere.
 _SECONDS_FOR_DATA, _SECONDS_FOR_STREAM, _SECONDS_TO_CHECK = 60.0, 3.0, 0.3
 _STEPS = "steps"  # stands for the comparison with `--steps`
 
-Size = tuple[int, ...]  # of a batch, by several measures
-
 
 class _Skip(Signal):
     """Drops an iteration that was only peeked at."""
-
-
-@dataclass
-class Experience:
-    """What the earlier runs of one loop in the source have shown."""
-
-    runs: int = 0
-    uses_gpu: bool = False
-    has_settled: bool = False
-    varies: bool = False  # in the size of its batches
-    makes_garbage: bool = False
-    peek_seconds: float = 0
-    largest: dict[Hashable, Size] = field(default_factory=dict)
-    searched: dict[Hashable, int] = field(default_factory=dict)  # data, and the memory held then
-    # The comparisons whose rare outcome leaves nothing behind, and the memory held at the time.
-    harmless: dict[Hashable, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -74,48 +56,6 @@ class Shared:
     experience: dict[LoopSite, Experience] = field(default_factory=lambda: defaultdict(Experience))
 
 
-@dataclass
-class _Iteration:
-    """What one iteration has done so far."""
-
-    allocations: int  # the ledger's counts at its start
-    timeline: int
-    flops: int
-    backwards: int
-    steps: int
-    item_size: int = 0
-    is_peek: bool = False
-    size: Size | None = None  # known once the model is reached
-    models: set[int] = field(default_factory=set)
-    hits: set[Hashable] = field(default_factory=set)
-    feeds: set[Batches] = field(default_factory=set)  # read before the model was reached
-    reads: Counter[Batches] = field(default_factory=Counter)
-    compared: Counter[ComparisonSite] = field(default_factory=Counter)
-    has_turned: bool = False  # a comparison had another outcome than the time before
-    has_long_loop: bool = False
-
-
-@dataclass
-class _Skippable:
-    """Iterations that need not be run: those before `end`."""
-
-    projection: Projection
-    end: float
-    reads: dict[Batches, float]  # batches per iteration
-    peek_seconds: float
-    must_see_all: bool
-    varies: bool  # as far as was known at its start
-    peek_end: float  # the iteration by which each row has very likely been drawn
-
-
-def _exceeds(size: Size, largest: Size, factor: float = 1) -> bool:
-    return any(new > factor * old for new, old in zip(size, largest, strict=True))
-
-
-def _larger(first: Size, second: Size | None) -> Size:
-    return tuple(map(max, first, second or first))
-
-
 class Loop:
     """The rewritten code calls `over` or `again`, inside a `with` block of this object."""
 
@@ -124,26 +64,23 @@ class Loop:
         self._known = shared.experience[site]
         self._in_forward = self._ledger.in_forward
         self.index = 0  # the iterations that have begun, or were skipped
-        self.now: _Iteration | None = None
+        self.now: Iteration | None = None
         self._items: Iterator[Any] = iter(())
         self._sources: list[Any] = []
         self._length: int | None = None
         self._indexes: list[dict[tuple[int, ...], int]] = []  # those of the last three items
         self._shifts: dict[tuple[int, ...], int] = {}
         self._marks: list[LoopMark] = []
-        self._done: list[_Iteration] = []  # the last two that were run
-        self._hit_marks: dict[Hashable, list[LoopMark]] = defaultdict(list)
-        self._misses: Counter[Hashable] = Counter()
+        self._done: list[Iteration] = []  # the last two that were run
+        self._recurring = Recurring(self._known.harmless)
         self._seen: set[Any] = set()  # models and lines
-        self._last_sizes: dict[Hashable, Size] = {}
-        self._largest_run: dict[Hashable, Size] = {}
-        self._largest_dropped: dict[Hashable, Size] = {}
+        self._sizes = BatchSizes(self._known.largest)
         self._work: dict[tuple[Size | None, int], int] = {}
-        self._records = self._skipped = self._peeks = 0
+        self._skipped = self._peeks = 0
         self._last_inputs: set[Any] = set()
         self._varies = self._known.varies
         self._must_run = self._is_irregular = self._has_read_all = False
-        self._span: _Skippable | None = None
+        self._span: Skippable | None = None
         self._jump: LoopMark | None = None  # the mark before the last span
         self._jumps: dict[int, int] = {}  # by stride, where the last span began
         self._had_failed = self._in_body = False
@@ -175,8 +112,7 @@ class Loop:
             if outer.now:
                 outer.now.has_long_loop = True
         self._ledger.skipped[self._line] += self._skipped
-        dropped = self._largest_dropped.items()
-        if any(_exceeds(size, self._largest_run[place]) for place, size in dropped):
+        if self._sizes.has_missed_the_largest:
             self._ledger.not_seen(f"The largest batch of the loop at {self._line} was not run.")
 
     @property
@@ -254,7 +190,7 @@ class Loop:
             self._mark(frozenset(), ledger.allocated_bytes)
         goes_on = not self._span or self._cross(self._span)
         self.index += 1
-        self.now = _Iteration(
+        self.now = Iteration(
             ledger.serial, len(ledger.timeline), ledger.flops, ledger.backwards, ledger.step_count
         )
         if self._span:
@@ -283,37 +219,23 @@ class Loop:
             now.item_size,
         )
         place = users_line(), torch.is_grad_enabled()
-        largest = self._largest_run.get(place)
         if now.is_peek and self._varies and serials and serials == self._last_inputs and not made:
             self._must_run = True  # the batch is made later in the body, where a peek cannot see
         self._last_inputs = serials
         self._can_peek &= self._in_body  # only the body can be dropped
         if not now.has_turned:  # or else the comparison says when the size changes
-            self._varies |= size[1:] != self._last_sizes.get(place, size)[1:]
+            self._varies |= size[1:] != self._sizes.last.get(place, size)[1:]
         if self.index > 1:  # the first may lack an input, such as a recurrent layer's state
-            self._last_sizes[place] = size
-        if now.is_peek:
+            self._sizes.last[place] = size
+        if was_peek := now.is_peek:
             assert self._span
             self._known.peek_seconds += time.process_time() - self._peek_started
             can_drop = self._can_peek and not self._must_run
-            if largest and can_drop and not self._is_worth_running(place, size, largest):
+            if can_drop and not self._sizes.is_worth_running(place, size):
                 raise _Skip
-            self._records += 1
             now.is_peek = self._ledger.is_peeking = False
             self._span.projection.catch_up(self.index - 1)
-        self._largest_run[place] = _larger(size, largest)
-        self._known.largest[place] = _larger(size, self._known.largest.get(place))
-
-    def _is_worth_running(self, place: Hashable, size: Size, largest: Size) -> bool:
-        if not _exceeds(size, largest):
-            return False
-        if not _exceeds(size, self._known.largest[place]):  # an earlier epoch ran one as large
-            sizes = zip(size, largest, self._known.largest[place], strict=True)
-            return any(old < new == most for new, old, most in sizes)
-        if self._records < _MOST_RECORDS or _exceeds(size, largest, 1.25):
-            return True
-        self._largest_dropped[place] = _larger(size, self._largest_dropped.get(place))
-        return False
+        self._sizes.note_run(place, size, was_peek)
 
     def turn_of(self, comparison: ComparisonSite) -> tuple[LoopSite, int] | None:
         """How often this iteration has made the comparison. None if the loop skips no steps."""
@@ -330,7 +252,7 @@ class Loop:
             if self.now.size is None:
                 self.now.feeds.add(source)
 
-    def _end_iteration(self, now: _Iteration) -> None:
+    def _end_iteration(self, now: Iteration) -> None:
         ledger = self._ledger
         if now.is_peek:
             assert self._span
@@ -360,7 +282,7 @@ class Loop:
             self._known.uses_gpu = True
             self._observe(now)
 
-    def _starts_afresh(self, now: _Iteration) -> bool:
+    def _starts_afresh(self, now: Iteration) -> bool:
         """An iteration that ran out of memory says nothing of the smaller ones that follow it."""
         has_failed = self._ledger.errors_raised > self._errors
         self._errors = self._ledger.errors_raised
@@ -369,8 +291,8 @@ class Loop:
         self._failed_sizes.add(now.size)
         if self._span:
             self._end_span(self.index)
-        self._marks, self._done, self._largest_run, self._known.largest = [], [], {}, {}
-        self._largest_dropped, self._last_sizes = {}, {}
+        self._marks, self._done = [], []
+        self._sizes.forget()
         return True
 
     def _mark(self, hits: frozenset[Hashable], high_bytes: int) -> LoopMark:
@@ -395,7 +317,7 @@ class Loop:
         self._marks = [*self._marks[1 - _MOST_MARKS :], mark]
         return mark
 
-    def _observe(self, now: _Iteration) -> None:
+    def _observe(self, now: Iteration) -> None:
         made = self._ledger.made_since(now.allocations)
         if self._known.makes_garbage:
             gc.collect(1)
@@ -403,8 +325,7 @@ class Loop:
             name_tensors(self._frame)
         mark = self._mark(frozenset(now.hits), self._ledger.high_since(now.timeline))
         self._date_failure(mark.high_bytes)
-        for comparison in now.hits:
-            self._hit_marks[comparison] = [*self._hit_marks[comparison][-_MOST_HITS:], mark]
+        self._recurring.note(mark)
         self._done = [*self._done[-1:], now]
         used = now.models | {allocation.line for allocation in made}
         is_new, self._seen = not used <= self._seen, self._seen | used
@@ -427,19 +348,8 @@ class Loop:
 
     # What can be skipped
 
-    def _strides(self, mark: LoopMark) -> list[int]:
-        """The longest first. A long stride does not start just after an optimizer's step."""
-        periods = set(map(self._period_of, self._hit_marks)) - {0}
-        if periods and not any(self._period_of(hit) > 1 for hit in mark.hits):
-            return sorted({1, *periods, lcm(*periods)}, reverse=True)
-        return [1]
-
-    def _period_of(self, comparison: Hashable) -> int:
-        marks = self._hit_marks[comparison][-2:]
-        return marks[-1].index - marks[0].index
-
-    def _find_span(self, mark: LoopMark) -> _Skippable | None:
-        for stride in self._strides(mark):
+    def _find_span(self, mark: LoopMark) -> Skippable | None:
+        for stride in self._recurring.strides(mark):
             # A jump by whole strides says nothing about the rates within one.
             start = max((at for jump, at in self._jumps.items() if stride % jump), default=-1)
             pace = Pace([each for each in self._marks if each.index > start], stride)
@@ -460,7 +370,7 @@ class Loop:
                 return None  # the generator uses the model, and may do more before it ends
             if count >= stride:
                 if isinstance(reason, ComparisonSite) and mark.readings[reason].modulus:
-                    self._misses[reason] += 1
+                    self._recurring.misses[reason] += 1
                 self._doubt(pace)
                 self._jumps[stride] = self.index
                 self._jump, self._had_failed = mark, bool(self._ledger.failure)
@@ -481,33 +391,20 @@ class Loop:
         """And the comparison that ends them, if one does."""
         pace = projection.pace
         # The last iteration is run. Its batch may be short, so the one before it may be the peak.
-        last = 2 if projection.grows or self._largest_dropped or self._varies else 1
+        last = 2 if projection.grows or self._sizes.dropped or self._varies else 1
         limits: dict[Hashable, float] = {"deque": projection.iterations_with_room()}
         if self._length is not None:
             limits["length"] = self._length - self.index - last
         for comparison, reading in pace.last.readings.items():
             count = pace.iterations_before(comparison)
-            if count == inf or (reading.modulus and self._is_accounted_for(comparison, pace)):
+            if count == inf or (
+                reading.modulus and self._recurring.is_accounted_for(comparison, pace)
+            ):
                 continue
             is_end = self._site.is_while or not isinstance(comparison, ComparisonSite)
             limits[comparison] = count - (last if is_end and not reading.modulus else 0)
         reason = min(limits, key=limits.__getitem__)
         return limits[reason], reason
-
-    def _is_accounted_for(self, comparison: Hashable, pace: Pace) -> bool:
-        """Work that is done now and then is run twice: the first time may set things up."""
-        marks, held = self._hit_marks.get(comparison, []), pace.last.held_bytes
-        if len(marks) > 1:
-            *earlier, last = marks
-            in_step = [mark for mark in earlier if (last.index - mark.index) % pace.stride == 0]
-            if not pace.explains((in_step or earlier)[-1], last):
-                return False
-            if pace.stride == 1:
-                self._known.harmless[comparison] = held
-            return True
-        if abs(self._known.harmless.get(comparison, -inf) - held) <= held / 20:
-            return True
-        return self._misses[comparison] > _MOST_MISSES + len(marks)
 
     def _doubt(self, pace: Pace) -> None:
         """A branch that has never been taken may be taken later, if chance or a clock decides."""
@@ -518,7 +415,7 @@ class Loop:
                 if len(set(gaps)) == 3 and pace.rate_of(comparison) is None and not follows_batch:
                     self._ledger.undecided[comparison] = comparison.line
 
-    def _span_of(self, projection: Projection, count: float) -> _Skippable:
+    def _span_of(self, projection: Projection, count: float) -> Skippable:
         pace, feeds = projection.pace, self._feeds
         reads = {
             source: float(pace.rate_of(id(source.loader)) or 0) for source in self._done[-1].reads
@@ -556,11 +453,11 @@ class Loop:
             rows = max((batches.length_of(source) or 0 for source in lists), default=_RANDOM_SIZES)
             peek_end = _DRAWS_PER_ROW * rows
         end = self.index + count
-        return _Skippable(projection, end, reads, seconds, may_differ, self._varies, peek_end)
+        return Skippable(projection, end, reads, seconds, may_differ, self._varies, peek_end)
 
     # Skipping it
 
-    def _cross(self, span: _Skippable) -> bool:
+    def _cross(self, span: Skippable) -> bool:
         """Prepares the next peek, or jumps to the span's end. False if the loop is to be left."""
         if self._varies and not span.varies:
             span = self._span = self._span_of(span.projection, span.end - self.index)
@@ -580,7 +477,7 @@ class Loop:
         self._jump_by(span, int(span.end) - self.index)
         return True
 
-    def _jump_by(self, span: _Skippable, count: int) -> None:
+    def _jump_by(self, span: Skippable, count: int) -> None:
         if len(self._indexes) > 1:
             first, before, last = (self._indexes[0], *self._indexes[-2:])
             for place in last.keys() & before.keys() & first.keys():
@@ -600,7 +497,7 @@ class Loop:
         span.projection.set_counters(index)
         span.projection.catch_up(index)
 
-    def _leave(self, span: _Skippable) -> None:
+    def _leave(self, span: Skippable) -> None:
         """For a loop whose end cannot be foreseen."""
         pace = span.projection.pace
         if not span.projection.grows:
