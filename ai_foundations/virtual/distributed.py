@@ -49,6 +49,7 @@ class ProcessGroups:
         self._ledger = mode.tracer.ledger
         self._backend = ""  # the one that the code asked for
         self._is_prepared = self._has_joined = False
+        self._is_made_for_the_code = False  # the cluster's group, until the code asks for one
         self._for_the_cpu: set[str] = set()  # the names of the groups that asked for gloo
         self._reduces_on_gpu: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
@@ -71,8 +72,9 @@ class ProcessGroups:
         with untraced():
             own_gpu.choose(rank)
         self._for_the_cpu.clear()
-        self._has_joined = True
+        self._has_joined = self._is_made_for_the_code = True
         dist.init_process_group(backend)
+        self._is_made_for_the_code = True
 
     def takes_cpu_tensors(self, group: str) -> bool:
         """NCCL does not."""
@@ -108,7 +110,8 @@ class ProcessGroups:
     ) -> None:
         self.prepare()
         self._backend = str(backend or "nccl").lower()
-        if self._has_joined and dist.is_initialized():  # the cluster has done it for the code
+        is_made, self._is_made_for_the_code = self._is_made_for_the_code, False
+        if is_made and dist.is_initialized():
             if world_size not in (-1, dist.get_world_size()) or rank not in (-1, dist.get_rank()):
                 raise InputError(
                     f"This process is rank {dist.get_rank()} of {dist.get_world_size()}, and "

@@ -86,6 +86,20 @@ def test_an_async_result_arrives_when_it_is_waited_for():
     assert on(3, work).results == [(0, 3, 30, 2), (1, 3, 30, 0), (2, 3, 30, 1)]
 
 
+def test_a_second_process_group_is_refused_until_the_first_is_destroyed():
+    def work(rank, destroys):
+        dist.init_process_group("nccl")
+        if destroys:
+            dist.destroy_process_group()
+        dist.init_process_group("nccl")
+        dist.all_reduce(x := own(rank + 1))
+        return x.item()
+
+    assert on(2, lambda rank: work(rank, destroys=True)).results == [3, 3]
+    with pytest.raises(ClusterError, match="twice"):
+        on(2, lambda rank: work(rank, destroys=False))
+
+
 def test_each_rank_has_its_own_gpu_variables_and_random_numbers():
     seen = []
 
