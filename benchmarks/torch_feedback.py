@@ -19,7 +19,6 @@ from pathlib import Path
 from statistics import median
 
 from ai_foundations import load_lab
-from ai_foundations.feedback.kinds.pytorch import exercise as engine
 
 ANSWERS = Path(__file__).parents[1] / "tests" / "labs" / "labs11-14_answers.jsonl"
 MOST_FOR_A_WRONG_ANSWER = 5
@@ -28,9 +27,11 @@ NOISE = 1.1
 
 def seconds(answer):
     """For an exercise's first check, with nothing kept from an earlier one."""
-    for name in ("_run", "_probed", "_recording"):
-        with contextlib.suppress(AttributeError):  # an earlier release has no probes
-            getattr(engine, name).cache_clear()
+    # By name, since an earlier release keeps them in other modules.
+    for name, module in list(sys.modules.items()):
+        if name.startswith("ai_foundations.feedback."):
+            for kept in {"_run", "_probed", "_recording"} & vars(module).keys():
+                getattr(vars(module)[kept], "cache_clear", lambda: None)()
     source = f"import torch.nn.functional as F\nGB = 1024**3\n{answer['source']}"
     linecache.cache[source] = (len(source), None, source.splitlines(True), source)
     feedback, name = load_lab(answer["lab"]), answer["exercise"]

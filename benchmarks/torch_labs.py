@@ -32,7 +32,7 @@ MOST_SECONDS = 2
 
 def timed_check(lab, exercise, source):
     """Seconds by the clock and of the processor, with nothing kept from an earlier check."""
-    from ai_foundations.feedback.kinds.pytorch.exercise import _run
+    from ai_foundations.feedback.kinds.pytorch.task import _run
 
     _run.cache_clear()
     linecache.cache[source] = (len(source), None, source.splitlines(True), source)

@@ -18,7 +18,7 @@ from ai_foundations.course.answers import Answer, read_answers
 from ai_foundations.feedback.exercises import Exercise, Lab
 from ai_foundations.feedback.expected import original_modules
 from ai_foundations.feedback.kinds.project.tiers import tiers_of
-from ai_foundations.feedback.kinds.pytorch.exercise import Sources
+from ai_foundations.feedback.kinds.pytorch.task import Sources
 from ai_foundations.utils.errors import InputError
 from ai_foundations.utils.files import read_text
 from ai_foundations.utils.notebooks import read_notebook

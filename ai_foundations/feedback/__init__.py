@@ -7,7 +7,8 @@ from ai_foundations.feedback.kinds.plan import PlanExercise, Requirement
 from ai_foundations.feedback.kinds.project.programs import Programs, Template, edited
 from ai_foundations.feedback.kinds.project.tiers import Account, Project, Tier
 from ai_foundations.feedback.kinds.pytorch.cluster import ClusterExercise
-from ai_foundations.feedback.kinds.pytorch.exercise import TorchExercise, TorchMistake
+from ai_foundations.feedback.kinds.pytorch.exercise import TorchExercise
+from ai_foundations.feedback.kinds.pytorch.task import TorchMistake
 from ai_foundations.feedback.kinds.value import ValueExercise
 from ai_foundations.feedback.observing.calling import observe
 from ai_foundations.feedback.observing.record import Observation

@@ -21,7 +21,15 @@ from ai_foundations.feedback.observing.trials import (
 )
 from ai_foundations.gpu.gpus import find_gpu
 
-STUCK = "RanksStuck"  # the kind of `Crash` for a hang, and for calls that do not match
+STUCK, MISMATCHED = "RanksStuck", "CallsDiffer"  # the kinds of `Crash` for a deadlock
+_CRASHES = {
+    "error": "EndedPython",
+    "stall": "OutOfTime",
+    "too long": "OutOfTime",
+    "hang": STUCK,
+    "unanswered": STUCK,
+    "mismatch": MISMATCHED,
+}
 
 _IDLE_SECONDS = 10  # in which no rank uses the processor, or none answers
 _PROCESSOR_SECONDS = 5  # of one rank in one run, as in the grader
@@ -74,8 +82,7 @@ class Ranks:
             return Attempt(record, None, [*extras])
         record.pop("objection", None)
         record["stop"] = [breakdown.headline, breakdown.doing, *breakdown.details]
-        kind = {"error": "EndedPython", "stall": "OutOfTime", "too long": "OutOfTime"}
-        ending = Crash(kind.get(breakdown.kind, STUCK), breakdown.outline)
+        ending = Crash(_CRASHES[breakdown.kind], breakdown.outline)
         return Attempt(record, crash or ending, [*extras])
 
 
@@ -98,6 +105,24 @@ def only(answer: Callable[..., Any]) -> Answers:
     return lambda _: (answer, lambda: None)
 
 
+def attempts_on_ranks(
+    answer: Callable[..., Any], cases: Sequence[Case], seconds: float, rank_seconds: float
+) -> tuple[list[dict[str, Any]], Crash | None]:
+    """A learner's answer on each case up to its first crash, within `seconds` for them all."""
+    runs, crash = [], None
+    with ranks_for(only(answer), cases, rank_seconds) as ranks:
+        try:
+            with guards.inherited_limits(), guards.time_limit(seconds):
+                for case in cases:
+                    run, crash, _ = ranks.attempt(case)
+                    runs.append(run)
+                    if crash:
+                        break
+        except guards.OutOfTime:
+            return [*runs[: len(cases) - 1], {"results": {}}], Crash("OutOfTime", "")
+    return runs, crash
+
+
 class ClusterTrials(Trials):
     """The size called "gpus" is each case's number of ranks."""
 
@@ -107,16 +132,6 @@ class ClusterTrials(Trials):
         cases = [Case(*each) for each in self.small]
         if not callable(answer):
             return Observation(())
-        runs: list[Any] = []
-        crash = None
-        with observing(), guards.quietly(), ranks_for(only(answer), cases) as ranks:
-            try:
-                with guards.inherited_limits(), guards.time_limit(seconds * len(cases)):
-                    for case in cases:
-                        run, crash, _ = ranks.attempt(case)
-                        runs.append(run)
-                        if crash:
-                            break
-            except guards.OutOfTime:
-                runs, crash = [*runs[: len(cases) - 1], {"results": {}}], Crash("OutOfTime", "")
+        with observing(), guards.quietly():
+            runs, crash = attempts_on_ranks(answer, cases, seconds * len(cases), _PROCESSOR_SECONDS)
         return Observation(tuple(runs), crash=crash, code=code_of(answer, cases[0]))

@@ -13,7 +13,7 @@ from zlib import crc32
 
 from ai_foundations.feedback.observing import guards
 from ai_foundations.feedback.observing.calling import observing
-from ai_foundations.feedback.observing.cluster_trials import only, ranks_for
+from ai_foundations.feedback.observing.cluster_trials import attempts_on_ranks
 from ai_foundations.feedback.observing.code import own_function
 from ai_foundations.feedback.observing.record import Crash, Observation
 from ai_foundations.feedback.observing.trials import Case, Trials, attempt
@@ -68,12 +68,5 @@ def _run(text: str, case: Case, seconds: float) -> tuple[dict[str, Any], Crash |
         return attempt(load, case, guards.contained(seconds))
     if "distributed" not in text:
         return {}, Crash(NOT_SPREAD, "")
-    try:
-        with (
-            ranks_for(only(load), [case], _PROCESSOR_SECONDS) as ranks,
-            guards.inherited_limits(),
-            guards.time_limit(seconds * case.sizes["gpus"]),
-        ):
-            return ranks.attempt(case)[:2]
-    except guards.OutOfTime:
-        return {}, Crash("OutOfTime", "")
+    runs, crash = attempts_on_ranks(load, [case], seconds * case.sizes["gpus"], _PROCESSOR_SECONDS)
+    return runs[0], crash

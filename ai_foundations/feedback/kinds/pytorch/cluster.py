@@ -8,8 +8,8 @@ from typing import Any
 
 from ai_foundations.display.lanes import Lane, Lanes
 from ai_foundations.display.timeline import Limit
-from ai_foundations.feedback.kinds.pytorch import faults
 from ai_foundations.feedback.kinds.pytorch.exercise import RecordedTorch, TorchExercise
+from ai_foundations.feedback.kinds.pytorch.explaining import Tried
 from ai_foundations.feedback.kinds.pytorch.faults import Budget, PicturedVerdict
 from ai_foundations.feedback.kinds.pytorch.runs import TrialResult
 from ai_foundations.feedback.kinds.pytorch.search import Probe, Runner, TensorSearch
@@ -80,7 +80,7 @@ class ClusterExercise(TorchExercise):
     probe_runs: int = 400
 
     libraries = ("cloudpickle",)
-    _search_kind = _SearchOnRanks
+    search_kind = _SearchOnRanks
 
     def cases(self, seed: int | str = 0) -> Trials:
         return ClusterTrials(*super().cases(seed))
@@ -104,19 +104,17 @@ class ClusterExercise(TorchExercise):
             runs = [ranks.attempt(case, keep_values=True)[:2] for case in cases]
         return [Probe(case, TrialResult.read(*run)) for case, run in zip(cases, runs, strict=True)]
 
-    def _with_lanes(self, verdict: Verdict, case: Case, run: TrialResult) -> Verdict:
+    def _lanes(self, case: Case, run: TrialResult) -> Lanes | None:
         if len(run.lanes) != case.sizes["gpus"]:
-            return verdict
+            return None
         budget = Limit("Budget", self.limits(case).budget_bytes) if self.shows_limits else None
-        lanes = [Lane(f"rank {rank}", *lane) for rank, lane in enumerate(run.lanes)]
-        return PicturedVerdict.of(verdict, Lanes(lanes, budget))
+        return Lanes([Lane(f"rank {rank}", *lane) for rank, lane in enumerate(run.lanes)], budget)
 
-    def _verdict(self, case: Case, run: TrialResult, finding: Finding) -> Verdict:
-        verdict = super()._verdict(case, run, finding)
-        return self._with_lanes(verdict, case, run) if finding.cause in faults.COSTS else verdict
+    def _picture(self, case: Case, run: TrialResult, finding: Finding) -> Lanes | None:
+        return self._lanes(case, run)
 
-    def _passed(self, tried: Sequence[tuple[Case, TrialResult]]) -> Verdict:
-        return self._with_lanes(super()._passed(tried[::-1]), *tried[-1])
+    def _passed(self, tried: Tried) -> Verdict:
+        return PicturedVerdict.of(super()._passed(tried[::-1]), self._lanes(*tried[-1]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

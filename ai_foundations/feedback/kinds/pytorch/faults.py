@@ -9,7 +9,7 @@ from ai_foundations.display.numbers import number_text, size_text
 from ai_foundations.display.report import Section
 from ai_foundations.feedback.diagnosis.crashes import OUR_OWN, explain_crash
 from ai_foundations.feedback.kinds.pytorch.runs import Tolerance, TrialResult
-from ai_foundations.feedback.observing.cluster_trials import STUCK
+from ai_foundations.feedback.observing.cluster_trials import MISMATCHED, STUCK
 from ai_foundations.feedback.observing.record import Code, Crash
 from ai_foundations.feedback.verdict import Finding, Verdict
 
@@ -134,9 +134,8 @@ def crash_finding(crash: Crash, code: Code | None = None) -> Finding:
 
 def ending_finding(run: TrialResult, crash: Crash, code: Code) -> Finding:
     """For a run that crashed. If it was on several ranks, it says what each was doing."""
-    if crash.kind == STUCK and run.stop[1:]:
-        is_hang = "do not match" not in run.stop[0]
-        return Finding(HANG if is_hang else MISMATCH, " ".join(run.stop[:2]))
+    if crash.kind in (STUCK, MISMATCHED) and run.stop[1:]:
+        return Finding(HANG if crash.kind == STUCK else MISMATCH, " ".join(run.stop[:2]))
     finding = crash_finding(crash, code)
     kept = _KEEPS_A_COLLECTIVE.search(code.source or "")
     if kept and "NoneType" in crash.message and "async_op" not in (code.source or ""):
@@ -270,7 +269,9 @@ class PicturedVerdict(Verdict):
     picture: Section = field(kw_only=True)
 
     @classmethod
-    def of(cls, verdict: Verdict, picture: Section) -> "PicturedVerdict":
+    def of(cls, verdict: Verdict, picture: Section | None) -> Verdict:
+        if picture is None:
+            return verdict
         words = verdict.cause, verdict.explanation, f"{verdict.evidence}\n{picture.text()}"
         return cls(verdict.exercise, verdict.status, *words, picture=picture)
 

@@ -13,8 +13,8 @@ from ai_foundations.display.numbers import size_text
 from ai_foundations.feedback.exercises import Exercise, Search
 from ai_foundations.feedback.inputs import Cases
 from ai_foundations.feedback.kinds.pytorch import faults
-from ai_foundations.feedback.kinds.pytorch.exercise import Sources, TorchMistake
 from ai_foundations.feedback.kinds.pytorch.runs import TrialResult, runs_in
+from ai_foundations.feedback.kinds.pytorch.task import Sources, TorchMistake
 from ai_foundations.feedback.observing.calling import observe
 from ai_foundations.feedback.observing.code import own_function
 from ai_foundations.feedback.observing.record import Code, Observation
