@@ -129,3 +129,9 @@ def describe(source: str, bug: Bug, case: str, known: Finding | None) -> Finding
     what = "; or for ".join(_KINDS[kind] for kind in kinds[:3])
     said = f"{where} In the marked part, look for {what}.".strip()
     return Finding(kinds[0], "\n".join([said, *lines]))
+
+
+def in_words(cause: str, explanation: str) -> str:
+    """A cause as a heading. The name of a kind of edit says too little by itself."""
+    words = _KINDS.get(cause)
+    return words.partition(":")[0] if words and words in explanation else cause

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from ai_foundations.display.markup import prose
 from ai_foundations.display.numbers import counted
 from ai_foundations.feedback import Lab, Status
+from ai_foundations.feedback.diagnosis.bugs import in_words
 from ai_foundations.grading.copying import Copying
 from ai_foundations.grading.lms import csv_text
 from ai_foundations.grading.results import Mark, Result, points
@@ -36,8 +37,9 @@ class Tally:
             if mark.verdict is not None:
                 self.outcomes[mark.name][mark.verdict.status.name] += 1
                 if mark.is_attempted and not mark.passed and mark.verdict.explanation:
-                    self._causes[mark.name][mark.verdict.cause] += 1
-                    self._examples.setdefault((mark.name, mark.verdict.cause), mark)
+                    cause = in_words(mark.verdict.cause, mark.verdict.explanation)
+                    self._causes[mark.name][cause] += 1
+                    self._examples.setdefault((mark.name, cause), mark)
 
     def pass_rate(self, exercise: str) -> float:
         outcomes = self.outcomes[exercise]

@@ -19,6 +19,7 @@ from tests.grading.classroom import (
     function,
     grade,
     read_csv,
+    run,
     scoring,
     snapshot,
     write_folder,
@@ -163,3 +164,10 @@ def test_each_student_gets_a_file_name_of_their_own_that_any_system_takes(studen
     for name in names:
         assert name.strip(". ") and len(name.encode()) < 200 and not set(name) & set("/\\:<\0")
         assert name.split(".")[0].lower() not in {"con", "nul"}
+
+
+def test_the_commonest_slip_is_said_in_words(tmp_path):
+    slip = Work().answer(function("return formatting.bytes_to_gb(param_count % bytes_per_param)"))
+    folder = write_folder(tmp_path / "in", {"ana.ipynb": slip, "ben.ipynb": slip})
+    said = run("grade", folder, "--lab", 1, "--out", tmp_path / "out").output
+    assert "Its commonest mistake: the wrong operator (2 students)" in said
