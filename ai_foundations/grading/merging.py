@@ -95,17 +95,19 @@ def say_what_changed(merge: Merge, notices: Notices) -> None:
     earlier, changes, lowered = merge.cohort.replaced, [], []
     for result in merge.fresh:
         before = earlier.get(result.student)
-        if before and before.score is not None and points(before.score) != points(result.score):
-            now = points(result.score) or "no score"
-            changes.append(line := f"  {result.student}: {points(before.score)} to {now}")
+        if before and before.is_handed_in and points(before.score) != points(result.score):
+            then, now = (points(each.score) or "no score" for each in (before, result))
+            changes.append(line := f"  {result.student}: {then} to {now}")
             is_another_file = (before.digest or before.file) in result.superseded
-            if is_another_file and (result.score is None or result.score < before.score):
+            if is_another_file and _is_lower(result.score, before.score):
                 lowered.append(f"{line}, with {result.file} in place of {before.file}")
     if marked := [result for result in (*merge.kept, *merge.passed_over) if result.file]:
         notices.remarks.append(
             f"The earlier results of {counted(len(marked), 'student')} are kept."
         )
-        if added := [r.student for r in merge.fresh if r.file and r.student not in earlier]:
+    if marked or any(each.file for each in earlier.values()):
+        had_work = {student for student, each in earlier.items() if each.is_handed_in}
+        if added := [r.student for r in merge.fresh if r.file and r.student not in had_work]:
             notices.remarks.append(f"New since the last run: {some(added)}.")
     if changes:
         notices.remarks.append("\n".join(["Changed since the last run:", *changes]))
@@ -118,6 +120,10 @@ def say_what_changed(merge: Merge, notices: Notices) -> None:
         )
         lines = (f"  {result.student}: {result.file}" for result in merge.passed_over)
         notices.warnings.append("\n".join([heading, *lines]))
+
+
+def _is_lower(score: float | None, before: float | None) -> bool:
+    return before is not None and (score is None or score < before)
 
 
 def brought_up_to_date(

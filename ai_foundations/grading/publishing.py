@@ -132,12 +132,12 @@ def publish(
             filled = lms.fill_column(
                 roster.lms, sheet, results, people, standing, scope.kept, is_new
             )
-            grades = lms.import_file(roster.lms, filled, results)
+            grades = lms.import_file(roster.lms, filled, results, written.not_changed(people))
             staging.write(grades.name, grades.text)
             notices.remarks += grades.remarks
             notices.warnings += grades.warnings
             imports.append(grades.name)
-            record = partial(written.save, filled)
+            record = partial(written.save, filled, destination.replaces_scores)
         outdated = _outdated_imports(results, destination, imports, notices)
         if book:
             book.add_notices(results, notices.remarks, notices.warnings)
@@ -224,7 +224,8 @@ def _standing(
         if not each.has_messages and each.score is not None and each.student in people
         if sheet.shows(people[each.student], sheet.scaled(each))
     }
-    return (written.not_ours(people) - as_before - set(scope.renewed)) | set(scope.kept)
+    theirs = written.not_ours(people) - as_before - set(scope.renewed)
+    return (theirs - written.still_to_change(people)) | set(scope.kept)
 
 
 def _outdated_imports(

@@ -126,6 +126,16 @@ def resubmit(name, work):
     grade(write_folder(Path("late"), {file: work}) / file, Path("results/1"))
 
 
+def test_a_new_files_score_that_was_not_imported_yet_is_in_the_terms_file(here):
+    export = canvas(ana="1,,")
+    late = write_zip(here / "late.zip", {"xana_11_78_lab.ipynb": scoring(5)})
+    grade(late, Path("results/1"), "--roster", write_folder(here, {"e.csv": export}) / "e.csv")
+    assert "1 to 10" in term(export=export)
+    assert imported()["ana"] == ["10", "14"]
+    assert "did not import that file" in term(export=canvas(ana="1,,", ben="0,,"))
+    assert imported()["ana"] == ["1", "14"]
+
+
 @pytest.mark.slow
 def test_an_import_file_that_was_never_imported_gives_no_leave_to_replace_a_score(here):
     export = canvas(ana="9,,")

@@ -11,6 +11,7 @@ from ai_foundations.grading.lms.import_files import (
     import_file,
     import_text,
     is_excused,
+    lost_changes,
 )
 from ai_foundations.grading.lms.interface import ImportTemplate, LabColumn, Lms, NoColumn
 from ai_foundations.grading.lms.people import Person
@@ -37,6 +38,7 @@ __all__ = [
     "import_text",
     "is_excused",
     "labels",
+    "lost_changes",
     "read_roster",
     "roster_of",
     "zipped",

@@ -38,10 +38,16 @@ class FilledColumn:
     sheet: ImportTemplate
     rows: dict[int, list[str]] = field(default_factory=dict)
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by reason
-    changes: list[str] = field(default_factory=list)
+    changes: dict[int, str] = field(default_factory=dict)  # by place too
     capped: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
-    overruled: list[str] = field(default_factory=list)
+    overruled: dict[str, str] = field(default_factory=dict)  # both scores, by student
+    locked: list[str] = field(default_factory=list)
+
+    def left_as_they_are(self, not_changed: Collection[str]) -> tuple[list[str], list[str]]:
+        """The LMS's scores that stay: those that an earlier file was to change, and the rest."""
+        said = {student: f"{student} ({both})" for student, both in self.overruled.items()}
+        return [said.pop(each) for each in list(said) if each in not_changed], [*said.values()]
 
 
 def is_excused(cell: str) -> bool:
@@ -84,10 +90,13 @@ def fill_column(
         elif student in kept and not has_new_export:
             filled.unknown.append(student)
         elif student in standing and differs:
-            filled.overruled.append(f"{student} ({before} there, {points(score)} here)")
+            filled.overruled[student] = f"{before} there, {points(score)} here"
+        elif people[student].row in sheet.locked:
+            if not sheet.shows(people[student], score):
+                filled.locked.append(f"{student} ({points(score)})")
         else:
             if differs:
-                filled.changes.append(f"  {student}: {before} to {points(score)}")
+                filled.changes[people[student].row] = f"  {student}: {before} to {points(score)}"
             cells[sheet.column] = points(score)
             if sheet.comments is not None:
                 cells[sheet.comments] = _comment(cells[sheet.comments], result)
@@ -110,8 +119,10 @@ def import_text(lms: Lms, columns: Sequence[FilledColumn]) -> str:
     return lms.byte_order_mark + csv_text(joined)
 
 
-def import_file(lms: Lms, filled: FilledColumn, results: Iterable[Result]) -> ImportFile:
-    """One lab's import file."""
+def import_file(
+    lms: Lms, filled: FilledColumn, results: Iterable[Result], not_changed: Collection[str]
+) -> ImportFile:
+    """One lab's import file. An earlier one had another score for those in `not_changed`."""
     name, sheet = f"{lms.name}.csv", filled.sheet
     is_scaled = any(each.max_score != sheet.out_of for each in results if each.score is not None)
     scale = "scaled to the LMS's maximum of" if is_scaled else "out of"
@@ -128,18 +139,35 @@ def import_file(lms: Lms, filled: FilledColumn, results: Iterable[Result]) -> Im
             f"changed in the LMS. Left out: {some(filled.unknown, 10)}. If you have not imported "
             "theirs yet, run this again with a new export as --roster."
         )
-    if filled.overruled:
+    lost, theirs = filled.left_as_they_are(not_changed)
+    warnings += lost_changes(sheet, lost)
+    if theirs:
         warnings.append(
-            f"Left out of {name}, as the LMS has another score, which stays: "
-            f"{some(filled.overruled, 10)}. To change one, grade that student's file by itself. "
-            "To change them all, add --replace."
+            f"Left out of {name}, as the LMS has another score, which stays: {some(theirs, 10)}. "
+            "To change one, grade that student's file by itself. To change them all, add --replace."
+        )
+    if filled.locked:
+        warnings.append(
+            f"Left out of {name}, as the worksheet says that their grade cannot be changed: "
+            f"{some(filled.locked, 10)}. It is locked or overridden in Moodle's gradebook. Clear "
+            "that there and download the worksheet again, or use `ai-foundations course grades`."
         )
     if filled.changes:
         heading = f"{name} changes scores that the export already has:"
-        warnings.append("\n".join([heading, *filled.changes]))
+        warnings.append("\n".join([heading, *filled.changes.values()]))
     if capped := "; ".join(filled.capped):
         warnings.append(f"The LMS takes no score above its maximum. Lowered: {capped}.")
     return ImportFile(name, import_text(lms, [filled]), remarks, warnings)
+
+
+def lost_changes(sheet: ImportTemplate, students: Sequence[str]) -> list[str]:
+    """The warning, if one is due. Nothing tells a file that was not imported from an undone one."""
+    heading = (
+        f"An earlier import file changed these scores under '{sheet.header}', but this export "
+        "still has the old ones, so they stay. If you did not import that file, grade each of "
+        "these students' files by itself, and import the result:"
+    )
+    return ["\n  ".join([heading, *students])] if students else []
 
 
 def _comment(existing: str, result: Result) -> str:

@@ -40,6 +40,7 @@ class ImportTemplate:
     top_rows: tuple[tuple[str, ...], ...] = ()  # which stand between the header and the students
     comments: int | None = None  # the column that takes them, as HTML
     is_capped: bool = False  # whether the LMS skips a score above its maximum
+    locked: frozenset[int] = frozenset()  # the rows whose score the LMS would skip
     advice: str = ""  # on importing it
 
     @property

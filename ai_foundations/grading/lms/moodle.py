@@ -26,7 +26,10 @@ _NAME = re.compile(r"(?P<name>.*?)(?:_(?P<id>\d+))?_assignsubmission_.+")
 _PARTICIPANT = re.compile(r"[^\W\d]\D*?(\d+)")
 _GRADE_ITEM = re.compile(r"(?i)\((Real|Percentage|Letter)\)$")
 _DECORATION = re.compile(r"(?i)^Assignment: ?(?=.*\(Real\)$)| ?\(Real\)$")
-_INTO_GRADEBOOK = "Import it in the course's gradebook, and map the students by their address."
+_INTO_GRADEBOOK = (
+    "Import it in the course's gradebook, and map the students by their address. From then on, an "
+    "assignment's worksheet cannot change these grades."
+)
 
 
 class Moodle(Lms):
@@ -106,12 +109,17 @@ class Moodle(Lms):
                 "The grade column of the Moodle worksheet was not found. "
                 "Give its header with --column."
             )
+        is_open = table.column("gradecanbechanged")
+        locked = (
+            at for at, row in enumerate(table.rows) if is_open and row[is_open].lower() == "no"
+        )
         return ImportTemplate(
             table,
             grade,
             _repeated_numbers(table).get(table.column("maximumgrade") or grade + 1),
             comments=table.column("feedbackcomments"),
             is_capped=True,
+            locked=frozenset(locked),
         )
 
     def feedback_name(self, result: Result) -> str:

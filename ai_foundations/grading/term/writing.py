@@ -72,7 +72,7 @@ def write_term(request: TermRequest, on_wait: Callable[[Path], None]) -> Notices
             staging.write(name, files[name])
         copies = staging.publish(obsolete=files)
     for each, written in filled:
-        written.save(each)
+        written.save(each, request.replaces_scores)
     shared = [each.folder for each in labs if chosen.shared_by(each.lab.number)]
     withdraw_imports(shared, lms.SYSTEMS, notices)
     if chosen != earlier:
@@ -223,7 +223,8 @@ def _fill(
         results.append(Result(name, Identity(name), marks))
         if student.person:
             people[name] = student.person
-    standing = set[str]() if replaces_scores else written.not_ours(people)
+    theirs = written.not_ours(people) - written.still_to_change(people)
+    standing = set[str]() if replaces_scores else theirs
     filled = lms.fill_column(system, column.sheet, results, people, standing)
     header = column.sheet.header
     labs = " + ".join(f"lab {number}" for number in column.labs)
@@ -237,14 +238,16 @@ def _fill(
         if who
     ]
     notices.remarks.append("\n".join(lines))
-    if filled.overruled:
+    lost, overruled = filled.left_as_they_are(written.not_changed(people))
+    notices.warnings += lms.lost_changes(column.sheet, lost)
+    if overruled:
         notices.warnings.append(
             f"Under '{header}' the LMS has other scores, which are left as they are: "
-            f"{some(filled.overruled, 10)}. To change all such scores, add --replace."
+            f"{some(overruled, 10)}. To change all such scores, add --replace."
         )
     if filled.changes:
         heading = f"Under '{header}', this changes scores that the export already has:"
-        notices.warnings.append("\n".join([heading, *filled.changes]))
+        notices.warnings.append("\n".join([heading, *filled.changes.values()]))
     return filled
 
 

@@ -226,6 +226,12 @@ def test_a_moodle_worksheet_is_filled_in_and_keeps_its_comments(graded, tmp_path
     ]
 
 
+def test_a_grade_that_moodle_would_skip_is_named_and_not_counted(said, tmp_path):
+    output = said(MOODLE_ZIP, MOODLE.replace(",Yes,", ",No,", 1))
+    assert "moodle.csv has 1 score" in output and "cannot be changed: Mina Okafor (80)" in output
+    assert [row["Full name"] for row in read_csv(tmp_path / "out" / "moodle.csv")] == ["Wei Li"]
+
+
 def test_a_moodle_maximum_is_found_among_stray_rows(graded, tmp_path):
     graded(MOODLE_ZIP, MOODLE.replace("100.00", "", 1) + "Total,,,,,300\n")
     assert read_csv(tmp_path / "out" / "moodle.csv")[0]["Grade"] == "80"

@@ -177,6 +177,34 @@ def test_the_same_file_again_undoes_no_score_that_was_entered_in_the_lms(
         assert "Li, Wei: 9.00 to 8" in warnings(*again, "--roster", export)
 
 
+def test_a_new_files_score_survives_a_second_run_before_the_import(out, tmp_path):
+    export = one_file(tmp_path, "export.csv", EXPORT.replace("tng,A,,", "tng,A,,0.00"))
+    late = write_zip(tmp_path / "late.zip", {"ngtom_LATE_48216_93_lab.ipynb": scoring(4)})
+    assert "Ng, Tom: 0.00 to 8" in warnings(late, out, "--roster", export)
+    another = one_file(tmp_path, "mokafor.ipynb", Work())
+    assert "did not import that file" in warnings(another, out, "--roster", export)
+    assert "Ng, Tom: 0.00 to 8" in warnings(late, out, "--roster", export)
+    assert uploaded(out)["48216"] == "8"
+
+
+def test_a_change_that_a_later_export_does_not_show_is_left_to_the_instructor(out, tmp_path):
+    text = EXPORT.replace("tng,A,,", "tng,A,,0.00")
+    late = write_zip(tmp_path / "late.zip", {"ngtom_LATE_48216_93_lab.ipynb": scoring(4)})
+    warnings(late, out, "--roster", one_file(tmp_path, "export.csv", text))
+    later = one_file(tmp_path, "later.csv", text.replace("6.00,,85.71", "6.00,6.00,70.59"))
+    said = warnings(late, out, "--roster", later)
+    assert "did not import that file" in said and "Ng, Tom (0.00 there, 8 here)" in said
+    assert "48216" not in uploaded(out)
+
+
+def test_the_summary_names_work_that_can_now_be_read(tmp_path):
+    folder, out = write_folder(tmp_path / "in", {"ana.ipynb": "{"}), tmp_path / "out"
+    grade(folder, out)
+    write_folder(folder, {"ana.ipynb": scoring(2), "ben.ipynb": scoring(1)})
+    said = run("grade", folder, "--lab", 1, "--out", out).output
+    assert "ana: no score to 2" in said and "New since the last run: ben." in said
+
+
 def test_two_runs_at_once_lose_nobody(tmp_path):
     command = [sys.executable, "-c", "from ai_foundations.cli import main; main()", "grade"]
     classes = [
