@@ -147,6 +147,7 @@ finally:
 
 
 @posix
+@pytest.mark.slow
 def test_unknown_compiled_code_is_refused_or_the_report_says_that_it_may_not_be(start, tmp_path):
     source = f"import ctypes; ctypes.CDLL(None).creat({bytes(tmp_path / 'native')}, 0o600)"
     assert ("cannot forbid" in notes_of(start(source))) == (tmp_path / "native").exists()

@@ -88,6 +88,7 @@ def test_an_error_in_the_learners_own_code_keeps_its_traceback(shown):
 
 @pytest.mark.needs("nbgrader")
 @pytest.mark.parametrize("solved", [False, True])
+@pytest.mark.slow
 def test_nbgraders_validate_claims_success_only_for_a_finished_lab(tmp_path, solved):
     nbformat.write(lab_notebook(find_lab(1), solved=solved), tmp_path / "lab.ipynb")
     command = [sys.executable, "-m", "nbgrader", "validate", "lab.ipynb"]

@@ -54,18 +54,22 @@ def verdict_on(exercise, source, seed=0):
     return verdict, shares
 
 
-@each_exercise(pytest.mark.slow, on_several=pytest.mark.slow)
+@each_exercise(on_several=())
+def test_its_saved_runs_are_current(lab, exercise):
+    assert exercise.saved_runs(), STALE
+
+
+@each_exercise(pytest.mark.slow, on_several=pytest.mark.full)
 def test_the_reference_and_two_other_routes_pass_with_room_to_spare(lab, exercise):
     routes = import_module(f"tests.labs.test_lab{lab.number}").ROUTES[exercise.name]
     assert len(routes) >= 2 and len(exercise.hints) >= 2
-    assert exercise.saved_runs(), STALE
     for seed, source in [(0, exercise.reference.solved), *(("hidden", each) for each in routes)]:
         verdict, shares = verdict_on(exercise, source, seed)
         assert verdict.passed, f"{source}\n{verdict.message}"
         assert max(shares) * CLEAR <= 1, source
 
 
-@each_exercise(on_several=pytest.mark.full)
+@each_exercise(pytest.mark.slow, on_several=pytest.mark.full)
 def test_the_starting_code_is_not_attempted(lab, exercise):
     verdict, shares = verdict_on(exercise, exercise.reference.start)
     assert verdict.status is Status.NOT_ATTEMPTED, verdict.message

@@ -54,6 +54,7 @@ def explained(name, source, judged_by=None, search=search):
         ("linear_4bit", "output_grad @", "2 * output_grad @", "2"),
     ],
 )
+@pytest.mark.slow
 def test_the_faulty_part_is_marked(name, old, new, part):
     verdict = explained(name, edited(name, old, new))
     assert not verdict.passed and marked(verdict)

@@ -43,6 +43,7 @@ def test_a_training_step_is_the_trace_and_says_so():
 
 @needs_torch
 @pytest.mark.parametrize("options", [{}, {"precision": "mixed"}, {"mode": "infer"}])
+@pytest.mark.slow
 def test_a_trace_has_the_components_of_the_replay(options):
     llama = {**STARCODER, "model_type": "llama"}
     unknown = {**llama, "model_type": "ours", "architectures": ["LlamaForCausalLM"]}

@@ -115,6 +115,7 @@ def shown_by_a_kernel(works, folder):
 @pytest.mark.parametrize(
     ("lab", "names"), [(1, [PARAM, GRADIENT, OPTIMIZER]), (3, ["state_of_13b_gb"])]
 )
+@pytest.mark.slow
 def test_an_answer_scores_if_and_only_if_a_kernel_shows_it_as_right(lab, names, tmp_path):
     made = list(students(lab, names))
     works = {student: work for student, work, _ in made}

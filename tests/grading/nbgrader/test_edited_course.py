@@ -115,6 +115,7 @@ def test_the_totals_equal_stock_nbgraders(course, handed_in, tmp_path):
 
 
 @pytest.mark.needs("nbgrader")
+@pytest.mark.slow
 def test_the_tests_are_run_on_work_that_has_lost_them(course, handed_in, tmp_path):
     own = Work(text=handed_in["right"][0].text())
     del own.cells[own.at("heading")]

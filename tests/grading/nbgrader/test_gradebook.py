@@ -130,6 +130,7 @@ def test_the_totals_equal_stock_nbgraders(course, marked):
     assert filled_in == pytest.approx(stock)
 
 
+@pytest.mark.slow
 def test_the_import_has_the_totals_and_comments_but_no_score_that_lacks_a_part(marked):
     rows = {row["Full name"]: row for row in read_csv(marked / "out" / "moodle.csv")}
     assert {name: row["Grade"] for name, row in rows.items()} == {

@@ -109,6 +109,7 @@ def test_stock_nbgrader_runs_the_course_and_agrees_with_grade(course, tmp_path):
     assert marks_in_gradebook(course) == stock
 
 
+@pytest.mark.slow
 def test_formgrader_and_generate_feedback_accept_what_grade_fills_in(course, tmp_path):
     files = {
         "okaformina_48213_991_lab.ipynb": one_state(course).duplicate(f"answer-{PARAM}").stripped(),

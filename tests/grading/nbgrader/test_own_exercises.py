@@ -93,6 +93,7 @@ def answered(course, stem, source):
 
 @pytest.mark.needs("nbgrader")
 @pytest.mark.parametrize("stem", [STEM, OWN])
+@pytest.mark.slow
 def test_the_hand_out_names_the_mistake_and_holds_no_solution(course, stem, tmp_path):
     work = answered(course, stem, UNPADDED)
     cells = {cell["id"]: "".join(cell["source"]) for cell in work.cells}
@@ -145,6 +146,7 @@ def test_grade_counts_an_added_exercise_and_names_its_mistake(course, tmp_path):
 
 @pytest.mark.needs("nbgrader", "bash")
 @pytest.mark.parametrize("stem", [STEM, OWN])
+@pytest.mark.slow
 def test_gradescope_marks_it(course, stem, tmp_path):
     results = autograder(tmp_path, int(stem[3:5]), "--course", course)
     assert results({"a.ipynb": answered(course, stem, RIGHT)})["score"] == 2

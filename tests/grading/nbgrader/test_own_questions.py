@@ -335,6 +335,7 @@ def test_a_renamed_assignment_is_found(tmp_path, notebook):
     assert (tmp_path / "autograded" / "ana" / "hw1" / f"{notebook}.ipynb").is_file()
 
 
+@pytest.mark.slow
 def test_an_edited_solution_is_refused_at_once_and_counts_under_the_instructors_own_test(tmp_path):
     stem, name = "lab07_serving", "latent_token_bytes"
     run("course", "init", tmp_path, "--lab", 7)

@@ -96,6 +96,7 @@ MODEL_TYPES = [name for name in (*FAMILIES, *MULTIMODAL) if name not in INSIDE_T
 
 
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
+@pytest.mark.slow
 def test_every_family_keeps_its_loss_and_gradients(model_type, tmp_path):
     import torch
 
@@ -132,6 +133,7 @@ def test_the_scale_of_the_logits_is_that_of_the_checkpoint_not_of_the_preset(tmp
 
 @pytest.mark.parametrize("model_type", ["llama", "gemma3"])
 @pytest.mark.parametrize("chunked_loss", [False, True])
+@pytest.mark.slow
 def test_accumulating_unequal_examples_gives_the_loss_of_one_batch(
     model_type, chunked_loss, tmp_path
 ):
