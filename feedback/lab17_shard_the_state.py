@@ -10,8 +10,9 @@ TEACHES = "Write ZeRO's three stages by hand, and train every weight of Gemma's 
 sources = torch_sources(__file__)
 
 
-def on_each_cluster(**sizes: object) -> list[dict[str, object]]:
-    return [{"gpus": gpus, **sizes} for gpus in (2, 3, 4)]
+def on_each_cluster(**sizes: tuple[object, object]) -> list[dict[str, object]]:
+    """The second of each pair is for three GPUs, so that no fixed size passes."""
+    return [{"gpus": n, **{name: pair[n % 2] for name, pair in sizes.items()}} for n in (2, 3, 4)]
 
 
 STEP = "    optimizer.step()\n"
@@ -44,7 +45,7 @@ EXERCISES = [
     ClusterExercise(
         "take_shard",
         sources["take_shard"],
-        sizes=on_each_cluster(width=59, count=12),
+        sizes=on_each_cluster(width=(59, 61), count=(12, 11)),
         probes=[{"gpus": gpus, "width": gpus + 1, "count": 1} for gpus in (2, 3)],
         memory=1.5,
         hints=[
@@ -101,7 +102,7 @@ EXERCISES = [
     ClusterExercise(
         "update_weights",
         sources["update_weights"],
-        sizes=on_each_cluster(width=47, count=4),
+        sizes=on_each_cluster(width=(47, 53), count=(4, 5)),
         probes=[{"gpus": 2, "width": width, "count": count} for width, count in [(3, 1), (2, 2)]],
         probe_runs=150,
         memory=2,
@@ -216,7 +217,7 @@ EXERCISES = [
     ClusterExercise(
         "sharded_backward",
         sources["sharded_backward"],
-        sizes=on_each_cluster(width=61, count=12),
+        sizes=on_each_cluster(width=(61, 59), count=(12, 13)),
         probes=[{"gpus": 2, "width": 3, "count": 3}, {"gpus": 3, "width": 2, "count": 2}],
         probe_runs=150,
         memory=1.24,
@@ -314,7 +315,7 @@ EXERCISES = [
         "clip_shards",
         sources["clip_shards"],
         # Of 5 values on 4 ranks, the third has padding too, and the fourth has nothing else.
-        sizes=on_each_cluster(sizes=[1201, 5, 600, 1]),
+        sizes=on_each_cluster(sizes=([1201, 5, 600, 1], [4, 701, 1, 900, 302])),
         probes=[{"gpus": 2, "sizes": [4]}, {"gpus": 2, "sizes": [3]}, {"gpus": 3, "sizes": [4, 1]}],
         probe_runs=150,
         memory=4,
@@ -401,7 +402,7 @@ EXERCISES = [
     ClusterExercise(
         "Gather",
         sources["Gather"],
-        sizes=on_each_cluster(length=1500),
+        sizes=on_each_cluster(length=(1500, 1700)),
         probes=[{"gpus": 2, "length": 2}, {"gpus": 3, "length": 1}],
         memory=2,
         tolerance=0.03,
@@ -441,7 +442,7 @@ EXERCISES = [
     ClusterExercise(
         "sharded_forward",
         sources["sharded_forward"],
-        sizes=on_each_cluster(width=59, count=10),
+        sizes=on_each_cluster(width=(59, 61), count=(10, 11)),
         probes=[{"gpus": 2, "width": 3, "count": count} for count in (1, 2)],
         memory=1.25,
         clues=[("last layer again", LAST_LAYER_AGAIN)],
@@ -509,7 +510,7 @@ EXERCISES = [
     ClusterExercise(
         "shard_model",
         sources["shard_model"],
-        sizes=on_each_cluster(num_layers=4),
+        sizes=on_each_cluster(num_layers=(4, 5)),
         by_hand=False,
         memory=1.2,
         tolerance=0.05,

@@ -283,12 +283,12 @@ EXERCISES = [
         "own_heads",
         sources["own_heads"],
         sizes=[
-            {"gpus": 2, "kv_heads": 5, "group": 2},
-            {"gpus": 3, "kv_heads": 7, "group": 3},
-            {"gpus": 4, "kv_heads": 13, "group": 2},
+            {"gpus": 2, "kv_heads": 5, "group": 2, "head_dim": 8},
+            {"gpus": 3, "kv_heads": 7, "group": 3, "head_dim": 10},
+            {"gpus": 4, "kv_heads": 13, "group": 2, "head_dim": 8},
         ],
         probes=[
-            {"gpus": gpus, "kv_heads": kv_heads, "group": group}
+            {"gpus": gpus, "kv_heads": kv_heads, "group": group, "head_dim": 8}
             for gpus, kv_heads, group in [(2, 2, 1), (2, 2, 2), (3, 4, 2)]
         ],
         memory=1.25,

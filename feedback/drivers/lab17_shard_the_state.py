@@ -63,6 +63,8 @@ def update_weights(answer: Any, trial: RankTrial, gpus: int, width: int, count: 
     gradients = [_row(torch.randn_like(each).bfloat16(), trial.rank, gpus) for each in exact]
     optimizer = torch.optim.SGD(masters, lr=0.25)
     optimizer.register_step_pre_hook(lambda *_: trial.sign("sent before the step", trial.calls))
+    steps: list[None] = []
+    optimizer.register_step_post_hook(lambda *_: steps.append(None))
     with trial.measure():
         answer(list(weights), list(masters), list(gradients), optimizer)
     _note_calls(trial, sum(map(torch.numel, exact)), gpus)
@@ -73,6 +75,7 @@ def update_weights(answer: Any, trial: RankTrial, gpus: int, width: int, count: 
         all(w.shape == each.shape for w, each in zip(weights, exact, strict=True)),
         "Each weight must keep its shape.",
     )
+    trial.rule(steps, "only for plain SGD. Call `optimizer.step()`, which may be any optimizer's.")
     trial.sign("a master's gradient left", any(master.grad is not None for master in masters))
     trial.rule(all(each.grad is None for each in (*masters, *weights)), _GRADIENT_LEFT)
     return {

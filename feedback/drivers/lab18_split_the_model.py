@@ -98,8 +98,12 @@ def _require_whole_groups(trial: RankTrial, parts: Any, config: Config) -> None:
     )
 
 
-def own_heads(answer: Any, trial: RankTrial, gpus: int, kv_heads: int, group: int) -> Results:
-    config = Config(hidden_size=36, num_heads=kv_heads * group, num_kv_heads=kv_heads, head_dim=8)
+def own_heads(
+    answer: Any, trial: RankTrial, gpus: int, kv_heads: int, group: int, head_dim: int
+) -> Results:
+    config = Config(
+        hidden_size=36, num_heads=kv_heads * group, num_kv_heads=kv_heads, head_dim=head_dim
+    )
     attention = SelfAttention(config).requires_grad_(False)
     whole = {name: 3 * weight for name, weight in attention.named_parameters()}
     x = torch.randn(1, 3, config.hidden_size).cuda()

@@ -234,6 +234,16 @@ def lesson_text():
     return "\n".join(cell.source for cell in lab_notebook(find_lab(17)).cells)
 
 
+@pytest.mark.slow
+def test_an_update_that_leaves_the_optimizer_out_does_not_pass():
+    exercise = find_lab(17).exercises["update_weights"]
+    by_hand = "for master in masters: master -= optimizer.param_groups[0]['lr'] * master.grad"
+    verdict, _ = verdict_on(
+        exercise, exercise.reference.solved.replace("optimizer.step()", by_hand)
+    )
+    assert not verdict.passed and "only for plain SGD" in verdict.explanation
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", UNSHARED)
 def test_doing_everything_on_every_rank_has_the_result_and_does_not_pass(name):

@@ -7,7 +7,7 @@ from linecache import cache
 
 import pytest
 
-from ai_foundations.course import all_labs
+from ai_foundations.course import all_labs, find_lab
 from ai_foundations.feedback import ClusterExercise, Observation, Status, TorchExercise, judge
 
 pytestmark = pytest.mark.needs("torch")
@@ -94,3 +94,17 @@ def test_a_known_mistake_is_named_on_inputs_that_have_no_saved_runs(lab, exercis
     mistake = exercise.mistakes[0]
     verdict, _ = verdict_on(exercise, mistake.source(exercise.reference), "hidden")
     assert verdict.cause == mistake.cause, verdict.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "name", "fixed"),
+    [
+        (17, "clip_shards", "sizes = [1201, 5, 600, 1]"),
+        (18, "own_heads", "head_dim = 8"),
+    ],
+)
+def test_an_answer_that_fixes_an_argument_at_its_first_value_fails(number, name, fixed):
+    exercise = find_lab(number).exercises[name]
+    source = exercise.reference.solved.replace('\n    """\n', f'\n    """\n    {fixed}\n')
+    assert not verdict_on(exercise, source)[0].passed
