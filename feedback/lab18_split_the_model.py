@@ -284,7 +284,7 @@ EXERCISES = [
         sources["own_heads"],
         sizes=[
             {"gpus": 2, "kv_heads": 5, "group": 2, "head_dim": 8},
-            {"gpus": 3, "kv_heads": 7, "group": 3, "head_dim": 10},
+            {"gpus": 3, "kv_heads": 7, "group": 3, "head_dim": 6},
             {"gpus": 4, "kv_heads": 13, "group": 2, "head_dim": 8},
         ],
         probes=[
