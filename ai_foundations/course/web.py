@@ -153,7 +153,10 @@ def _executed(made: NotebookNode) -> NotebookNode:
 
     with tempfile.TemporaryDirectory() as scratch:
         runner = ExecutePreprocessor(
-            timeout=600, store_widget_state=False, extra_arguments=["--log-level=ERROR"]
+            timeout=600,
+            store_widget_state=False,
+            coalesce_streams=True,  # a busy kernel may send one printed line in several pieces
+            extra_arguments=["--log-level=ERROR"],
         )
         runner.preprocess(made, {"metadata": {"path": scratch}})
     return made

@@ -26,7 +26,9 @@ each_part_one_lab_and_lab_11 = _each_that_can_run(all_labs()[:11])
 
 def execute(notebook, folder, **options):
     resources = {"metadata": {"path": str(folder)}}
-    return nbclient.NotebookClient(notebook, timeout=120, resources=resources, **options).execute()
+    # A busy kernel may send one printed line in several pieces.
+    options |= {"timeout": 120, "resources": resources, "coalesce_streams": True}
+    return nbclient.NotebookClient(notebook, **options).execute()
 
 
 def outputs(notebook):
