@@ -105,6 +105,7 @@ def real_rank(rank, folder):
         figures.append((peak, written_bytes() - before))
     Path(folder, str(rank)).write_text(json.dumps(figures))
     dist.destroy_process_group()
+    os._exit(0)  # gloo's threads sometimes abort a Python that is shutting down
 
 
 def ddp_errors():

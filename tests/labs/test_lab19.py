@@ -449,6 +449,8 @@ def test_the_rescued_script_has_the_given_programs_log_under_real_torchrun(tmp_p
         for name, size in PROJECT.sizes.items():
             script = re.sub(rf"{name}=[\d_]+", f"{name}={size}", script)
         script = re.sub(r"torch.cuda.set_device.*", "", script).replace("nccl", "gloo")
+        # gloo's threads sometimes abort a Python that is shutting down.
+        script += "print(flush=True)\nos._exit(0)\n"
         (tmp_path / "train.py").write_text(script.replace("cuda", "cpu"))
         command = [sys.executable, *launcher, "train.py"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)

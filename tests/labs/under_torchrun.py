@@ -4,6 +4,7 @@ Rank 0 writes what every rank gave to the file that is named, as the check would
 """
 
 import json
+import os
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -40,3 +41,4 @@ if __name__ == "__main__":
     if dist.get_rank() == 0:
         Path(sys.argv[1]).write_text(json.dumps(found))
     dist.destroy_process_group()
+    os._exit(0)  # gloo's threads sometimes abort a Python that is shutting down
