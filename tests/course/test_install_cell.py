@@ -44,6 +44,7 @@ def test_a_colab_notebook_is_small_and_carries_only_its_own_lab(lab):
         (None, None, False),  # another project with the same import name
     ],
 )
+@pytest.mark.slow
 def test_an_installed_copy_is_used_only_if_it_can_run_the_lab(tmp_path, version, names, is_used):
     installed = f"class load_lab(int):\n    exercises = {names}\n__version__ = {version!r}"
     (tmp_path / "ai_foundations.py").write_text(installed if version else "")

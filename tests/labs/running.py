@@ -6,22 +6,21 @@ import pytest
 from ai_foundations.course import all_labs
 
 
-def _if_it_can_run(lab, full_from):
+def _if_it_can_run(lab, is_in_gate):
     marks = [pytest.mark.needs(*lab.libraries)]
     if lab.needs_torch:
-        marks.append(pytest.mark.full if lab.number >= full_from else pytest.mark.slow)
+        marks.append(pytest.mark.slow if is_in_gate else pytest.mark.full)
     return pytest.param(lab, id=f"lab{lab.number:02}", marks=marks)
 
 
-def _each_that_can_run(labs, full_from=100):
-    return pytest.mark.parametrize("lab", [_if_it_can_run(lab, full_from) for lab in labs])
+def each_that_can_run(labs, only_in_full=()):
+    cases = [_if_it_can_run(lab, lab.number not in only_in_full) for lab in labs]
+    return pytest.mark.parametrize("lab", cases)
 
 
 each_lab = pytest.mark.parametrize("lab", all_labs(), ids=lambda lab: f"lab{lab.number:02}")
-each_lab_that_can_run = _each_that_can_run(all_labs())
-each_lab_with_the_longest_in_full = _each_that_can_run(all_labs(), full_from=15)
 # For slow tests of what is the same in every lab of Part II.
-each_part_one_lab_and_lab_11 = _each_that_can_run(all_labs()[:11])
+each_part_one_lab_and_lab_11 = each_that_can_run(all_labs()[:11])
 
 
 def execute(notebook, folder, **options):

@@ -84,18 +84,14 @@ def with_body(name, body):
     return verdict_on(exercise, f"{exercise.reference.start.splitlines()[0]}\n    {body}\n")
 
 
-def case(name, value, label, mark=pytest.mark.full):
-    marks = [] if name == "load_gemma" else [mark]
+def case(name, value, label):
+    marks = [] if name == "load_gemma" else [pytest.mark.full]
     return pytest.param(name, value, id=f"{name}-{label}", marks=marks)
 
 
 @pytest.mark.parametrize(
     ("name", "body"),
-    [
-        case(name, body, n, pytest.mark.slow)
-        for name in EXERCISES
-        for n, body in enumerate(ROUTES[name])
-    ],
+    [case(name, body, n) for name in EXERCISES for n, body in enumerate(ROUTES[name])],
 )
 @pytest.mark.slow
 def test_other_routes_pass(name, body):

@@ -318,10 +318,10 @@ def test_clipping_gives_what_pytorch_gives_on_one_gpu(lesson):
         assert joined[: len(weight)] == pytest.approx(weight.grad.tolist(), rel=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "loop", "trips"), [(1, "stage_one", 3), (2, "stage_two", 2), (3, "stage_three", 3)]
 )
+@pytest.mark.full
 def test_a_stage_at_gemmas_size_holds_what_lab_8s_formula_gives(lesson, stage, loop, trips):
     gemma = lesson.memory.load_model("gemma-3-4b")
     state = reference_answers(find_lab(8).stem).zero_state_bytes(gemma.text_parameters, 16, stage)

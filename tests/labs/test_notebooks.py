@@ -5,18 +5,12 @@ import re
 import nbformat
 import pytest
 
+from ai_foundations.course import all_labs
 from ai_foundations.course.cells import role_of
 from ai_foundations.course.content import answers_of, notebook_path
 from ai_foundations.course.export import lab_notebook
 from ai_foundations.feedback.kinds.project.tiers import project_of
-from tests.labs.running import (
-    each_lab,
-    each_lab_that_can_run,
-    each_lab_with_the_longest_in_full,
-    execute,
-    outputs,
-    shown_text,
-)
+from tests.labs.running import each_lab, each_that_can_run, execute, outputs, shown_text
 from tools.build_notebooks import build
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -57,7 +51,7 @@ def test_the_page_shows_a_goal_a_drawing_and_no_plumbing(lab):
             assert "labels=" in cell.source
 
 
-@each_lab_with_the_longest_in_full
+@each_that_can_run(all_labs(), only_in_full=range(12, 20))
 @pytest.mark.slow
 def test_it_runs_untouched_and_waits_for_the_learner(lab, tmp_path):
     notebook = execute(lab_notebook(lab), tmp_path)
@@ -67,7 +61,7 @@ def test_it_runs_untouched_and_waits_for_the_learner(lab, tmp_path):
     assert not [output for output in outputs(notebook) if output.get("name") == "stderr"]
 
 
-@each_lab_that_can_run
+@each_that_can_run(all_labs(), only_in_full=(17, 18))
 def test_it_runs_solved_with_a_chart_and_a_widget(lab, solved_run):
     notebook = solved_run(lab)
     text = shown_text(notebook)

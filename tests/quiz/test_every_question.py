@@ -35,7 +35,7 @@ def test_its_values_are_apart_and_its_words_hold_no_code(kind):
 
 
 @each_kind
-@pytest.mark.slow
+@pytest.mark.full
 def test_it_has_variety_for_a_class_of_hundreds(kind):
     variants = list(islice(kind.variants("a class"), 300))
     for variant in variants:

@@ -106,6 +106,7 @@ FOUR_BITS = {"load_in_4bit": True, "quant_method": "bitsandbytes"}
         (None, {"quant_method": "fp8", "weight_block_size": [128, 128]}, 8),
     ],
 )
+@pytest.mark.slow
 def test_quantised_weights_take_their_bits_and_generate_and_train(folder, options, stored, bits):
     name = folder(quantization_config=stored) if stored else folder()
     asked = {"quantization_config": bnb(**options)} if options else {}
@@ -218,6 +219,7 @@ def test_qlora_is_within_3_percent_of_a_published_t4_peak(row, monkeypatch):
         ("llama-3.1-8b", "T4", {"mode": "infer", "quantization": "nf4", "seq_len": 2048}),
     ],
 )
+@pytest.mark.slow
 def test_a_script_of_fit_keeps_its_promise(folder, monkeypatch, preset, card, options):
     from transformers.integrations import sdpa_attention
 
@@ -356,7 +358,7 @@ def tokenizer():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_config_of_every_preset_names_its_class():
     with virtual_gpu("T4"):
         configs = {name: transformers.AutoConfig.from_pretrained(name) for name in PRESETS}

@@ -246,6 +246,7 @@ def test_accelerate_prepares_a_model_for_the_job(fsdp):
         {"mode": "inference", "precision": "bf16", "seq_len": 64},  # tensor parallelism
     ],
 )
+@pytest.mark.slow
 def test_a_script_of_fit_has_the_peak_of_its_plan(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = load_model("llama-3.2-1b").config | {"num_hidden_layers": 2}

@@ -160,6 +160,7 @@ CAUSES = {
     "cause",
     [pytest.param(c, marks=[with_libraries] * ("transformers" in CAUSES[c][0])) for c in CAUSES],
 )
+@pytest.mark.slow
 def test_a_cause_is_named_with_what_its_repair_saves(cause):
     source, repair = CAUSES[cause]
     broken, repaired = (run(s, "2GB").gpu.to_json() for s in (source, source.replace(*repair)))

@@ -14,6 +14,7 @@ CELLS = [
 
 
 @pytest.mark.needs("nbclient", "ipykernel")
+@pytest.mark.slow
 def test_each_view_gives_one_small_output_that_can_be_read_without_a_kernel(monkeypatch):
     from nbclient import execute
 

@@ -131,6 +131,7 @@ def test_the_tests_are_run_on_work_that_has_lost_them(course, handed_in, tmp_pat
 
 @pytest.mark.needs("nbgrader", "bash")
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
+@pytest.mark.slow
 def test_gradescope_marks_the_course_that_the_zip_is_made_in(
     course, handed_in, tmp_path, monkeypatch
 ):

@@ -152,6 +152,7 @@ def test_the_import_has_the_totals_and_comments_but_no_score_that_lacks_a_part(m
         ("cy", ["7 out of 9 so far", "still to mark essay", "extended to 2026-03-02 15:00 UTC"]),
     ],
 )
+@pytest.mark.slow
 def test_a_students_page_has_what_the_gradebook_has(marked, student, words):
     assert [each for each in words if each not in page(marked, student)] == []
 

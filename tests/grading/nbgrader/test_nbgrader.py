@@ -132,6 +132,7 @@ def test_formgrader_and_generate_feedback_accept_what_grade_fills_in(course, tmp
     assert "Adam keeps two" in page.read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_regrade_keeps_manual_grades_and_no_stale_score(course, tmp_path):
     submitted, options = course / "submitted", (tmp_path / "out", "--course", course)
     write_folder(submitted, {f"{name}/{NOTEBOOK}": one_state(course) for name in ("mina", "wei")})

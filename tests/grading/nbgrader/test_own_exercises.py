@@ -131,6 +131,7 @@ def test_stock_nbgrader_and_grade_mark_it_on_hidden_inputs(course, tmp_path):
 
 
 @pytest.mark.needs("nbgrader")
+@pytest.mark.slow
 def test_grade_counts_an_added_exercise_and_names_its_mistake(course, tmp_path):
     answers = {"ana": RIGHT, "ben": UNPADDED}
     files = {f"{s}.ipynb": answered(course, STEM, answers[s]).stripped() for s in answers}

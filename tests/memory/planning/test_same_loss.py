@@ -122,6 +122,7 @@ def test_every_family_keeps_its_loss_and_gradients(model_type, tmp_path):
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_scale_of_the_logits_is_that_of_the_checkpoint_not_of_the_preset(tmp_path):
     plain = save_tiny_model("granite", tmp_path / "model")
     workload = Workload(precision="fp32", optimizer="adamw-fused", chunked_loss=True, lora_rank=4)
