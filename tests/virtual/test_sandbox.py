@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -211,6 +212,20 @@ def test_code_sees_what_it_would_and_changes_nothing(case):
         return names["seen"]
 
     compare(action)
+
+
+def test_workers_that_open_a_file_at_the_same_moment_lose_no_write(tmp_path):
+    def append(path):
+        with path.open("a") as file:
+            file.write("x")
+
+    paths = [tmp_path / str(number) for number in range(150)]
+    for path in paths:
+        path.write_text("old ")
+    with sandboxed(), ThreadPoolExecutor(8) as pool:
+        for path in paths:
+            list(pool.map(append, [path] * 8))
+        assert {path.read_text() for path in paths} == {"old xxxxxxxx"}
 
 
 def test_a_function_that_was_stored_earlier_cannot_go_round_the_overlay(tmp_path):

@@ -209,7 +209,8 @@ class Overlay:
         self._changed_a_library |= is_installed(place.path)
         _make_folders(place.upper if place.is_folder else dirname(place.upper))
         if place.lower and place.lower_mode and not place.upper_mode and not place.is_folder:
-            self._copy_up(place.lower, place.upper, keep_contents)
+            with suppress(FileExistsError):  # another worker was first
+                self._copy_up(place.lower, place.upper, keep_contents)
         return place.upper
 
     def _copy_up(self, lower: str, upper: str, keep_contents: bool) -> None:
@@ -224,11 +225,11 @@ class Overlay:
                 with FileIO(lower) as source:
                     shutil.copyfileobj(source, target)
         real.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-        real.chmod(copy, stat.S_IMODE(status.st_mode))
-        if mode_of(upper):
+        try:
+            real.link(copy, upper)  # a rename would replace what another worker has written
+        finally:
             real.unlink(copy)
-        else:
-            real.replace(copy, upper)
+        real.chmod(upper, stat.S_IMODE(status.st_mode))
 
     def _set_lower(self, place: Location, lower: str | None) -> None:
         self._changed_a_library |= is_installed(place.path)
