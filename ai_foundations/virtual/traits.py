@@ -42,10 +42,19 @@ def _histc(values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     return aten.histc(values.double(), *args, **kwargs).to(values.dtype)
 
 
+def _product_in_out_dtype(packet: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: packet(*(x.to(args[-1]) for x in args[:-1]), **kwargs)
+
+
 # CUDA's kernels for these take dtypes that the CPU's or the meta device's do not.
 _CPU_KERNELS = {
     internals.grouped_mm.default: _grouped_mm,
     aten.histc.default: _histc,
+    **{
+        op: _product_in_out_dtype(packet)
+        for packet in (aten.mm, aten.bmm, aten.addmm, aten.baddbmm)
+        for op in (packet.dtype, packet.dtype_out)
+    },
     **{
         op: _softmax_of_half(op)
         for op in (internals.softmax.default, internals.log_softmax.default)

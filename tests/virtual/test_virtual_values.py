@@ -181,3 +181,19 @@ def test_the_gpu_has_random_numbers_of_its_own():
         assert torch.rand(4, device="cuda").tolist() == first
         generator = torch.Generator("cuda").manual_seed(1)
         assert torch.rand(4, device=generator.device, generator=generator).tolist() == first
+
+
+@both_modes
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("name", ["mm", "bmm", "addmm", "baddbmm"])
+def test_a_product_in_16_bits_may_give_fp32(name, in_place, values):
+    shape, adds = (2, 16, 16) if "b" in name else (16, 16), "add" in name
+    with virtual_gpu("L4", values=values):
+        x = torch.full(shape, 17, dtype=torch.bfloat16, device="cuda")
+        total, before = torch.ones(shape, device="cuda"), torch.cuda.memory_allocated()
+        options = {"out_dtype": torch.float32} | ({"out": total} if in_place else {})
+        result = getattr(torch, name)(*[total] * adds, x, x, **options)
+        assert (result is total) == in_place
+        assert result.unique().tolist() == [16 * 17 * 17 + adds]  # too many digits for bfloat16
+        made = 0 if in_place else total.nbytes
+        assert torch.cuda.memory_allocated() - before == made + CUBLAS
