@@ -1,7 +1,11 @@
 """Runs a notebook in a real kernel."""
 
+import os
+import tempfile
+
 import nbclient
 import pytest
+from traitlets.config import Config
 
 from ai_foundations.course import all_labs
 
@@ -27,7 +31,11 @@ def execute(notebook, folder, **options):
     resources = {"metadata": {"path": str(folder)}}
     # A busy kernel may send one printed line in several pieces.
     options |= {"timeout": 120, "resources": resources, "coalesce_streams": True}
-    return nbclient.NotebookClient(notebook, **options).execute()
+    with tempfile.TemporaryDirectory() as sockets:
+        # Over TCP, another worker may take a port between its choice and the kernel's start.
+        transport = {"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
+        config = Config({"KernelManager": transport})
+        return nbclient.NotebookClient(notebook, config=config, **options).execute()
 
 
 def outputs(notebook):
